@@ -4,13 +4,13 @@ import typescript from "typescript-eslint";
 
 // Imports run one way: each folder of agent/ may use only those before it.
 const FOLDERS = [
-  ...["base", "settings", "hook", "launchers", "probe", "topology", "plan", "checks"],
-  ...["os", "output", "failure", "peers", "progress", "history", "api", "prepare", "workers"],
-  ...["job", "cluster-test", "cli"],
+  ...["base", "rpc", "settings", "python", "launchers", "probe", "topology", "plan", "checks"],
+  ...["os", "output", "peers", "prepare", "ranks", "stalls", "blame", "stopping", "checkpoints"],
+  ...["scripts", "job", "cluster-test", "cli"],
 ];
 
 /** Values in, values out. These may use the types of the folders that do I/O, and a few names. */
-const PURE_FOLDERS = ["topology", "plan", "checks", "failure", "progress", "job/state"];
+const PURE_FOLDERS = ["topology", "plan", "checks", "job/state"];
 const PURE_NAMES = [
   ...["isIP", "isIPv4", "isIPv6", "constants", "createHash", "stripVTControlCharacters"],
   ...["HOSTS_FILE", "RESOLVER_FILE", "SAGEMAKER_FILE", "VOLCANO_FOLDER", "rowsOf", "listedAddress"],
@@ -18,8 +18,8 @@ const PURE_NAMES = [
 ];
 const WITH_IO = [
   "^(?!\\.|node:path$|valibot$)",
-  "/(probe|os|output|api|prepare|workers)/",
-  "/peers/(?!transport/wire)",
+  "/(probe|os|output|peers|prepare)/",
+  "/rpc/(?!schemas)",
   "/(base/(bytes|folders|waiting)|settings/(files|load)|launchers/command)\\.ts$",
 ];
 
@@ -87,5 +87,5 @@ export default [
     },
   },
   forbidding("agent/**/*.ts", LAUNCHER_NAME, FREEZING),
-  forbidding("agent/workers/freezer.ts", LAUNCHER_NAME),
+  forbidding("agent/stopping/freezer.ts", LAUNCHER_NAME),
 ];

@@ -5,13 +5,16 @@ const WITH_PYTORCH = [
   "test/job/chaos.test.ts",
   "test/cluster-test/run.test.ts",
   "test/job/faults.test.ts",
-  "test/job/launches.test.ts",
-  "test/job/progress/*.test.ts",
+  "test/scripts/launches.test.ts",
+  "test/{checkpoints,stopping}/evictions.test.ts",
+  "test/blame/{explain,told}.test.ts",
+  "test/ranks/frameworks.test.ts",
+  "test/stalls/{healthy,stalls}.test.ts",
   "test/job/setups.test.ts",
   "test/ship/demo.test.ts",
   "test/ship/monitoring.test.ts",
   "test/ship/portable.test.ts",
-  "test/workers/launchers.test.ts",
+  "test/stopping/launchers.test.ts",
   "test/topology/training.test.ts",
 ];
 const group = (name, groupOrder, files) => ({
@@ -26,7 +29,7 @@ export default defineConfig({
     projects: [
       group("agent", 0, {
         include: ["test/**/*.test.ts"],
-        exclude: [...WITH_PYTORCH, "test/cluster/**"],
+        exclude: [...WITH_PYTORCH, "test/deployments/**"],
       }),
       group("pytorch", 1, { include: WITH_PYTORCH }),
     ],

@@ -2,20 +2,21 @@
 // them share the machine with node 0, where real ones have a machine each.
 import { range } from "../agent/base/text.ts";
 import { deferred } from "../agent/base/waiting.ts";
-import type { Cause } from "../agent/failure/cause.ts";
+import type { Cause } from "../agent/blame/cause.ts";
 import { FIRST_REPORT } from "../agent/job/state/leader.ts";
 import type { JobState, NodeReport } from "../agent/job/state/messages.ts";
-import { dial } from "../agent/peers/transport/dial.ts";
-import { reconnectKey } from "../agent/peers/transport/handshake.ts";
-import { TRIAL_SPACING_MS } from "../agent/peers/transport/links.ts";
-import type { Link } from "../agent/peers/transport/listener.ts";
 import {
   makeHello,
   EMPTY_IDENTITY,
   type ServerMessage,
   type Go,
 } from "../agent/peers/barrier/messages.ts";
-import { decode, send } from "../agent/peers/transport/wire.ts";
+import { dial } from "../agent/peers/dial.ts";
+import { reconnectKey } from "../agent/peers/handshake.ts";
+import { TRIAL_SPACING_MS } from "../agent/peers/links.ts";
+import type { Link } from "../agent/peers/listener.ts";
+import { send } from "../agent/peers/wire.ts";
+import { decode } from "../agent/rpc/schemas.ts";
 
 export const TOKEN = "token";
 
@@ -55,7 +56,7 @@ export async function arrive(
     setImmediate(tell, { stage: "ended" });
   };
   link.socket.on("message", (data) => {
-    const message = decode(data) as
+    const message = decode(data as Buffer) as
       ServerMessage | JobState | { type: "request"; id: number; method: string };
     if (message.type === "request")
       send(link.socket, { type: "response", id: message.id, result: answer?.(message.method) });

@@ -1,8 +1,8 @@
 // `trainagent stacks` in a job of 4,096 nodes. Node 0 and the CLI are real, and the peers simulated.
-import { STACKS } from "../agent/api/ranks.ts";
 import { range } from "../agent/base/text.ts";
 import { pause } from "../agent/base/waiting.ts";
-import type { NodeSamples } from "../agent/progress/samples.ts";
+import { STACKS } from "../agent/stalls/queries.ts";
+import type { NodeSamples } from "../agent/stalls/samples.ts";
 import { callAll } from "./crowd.ts";
 import { arrive, TOKEN, type Peer } from "./peer.ts";
 import { AGENT, freePort, killAll, Run } from "./processes.ts";

@@ -2,7 +2,7 @@ import fs from "node:fs";
 import path from "node:path";
 import { expect, test } from "vitest";
 import { EXIT } from "../agent/base/errors.ts";
-import { SUBJECTS } from "../agent/failure/signatures.ts";
+import { SUBJECTS } from "../agent/blame/signatures.ts";
 import { CHECKS } from "../agent/checks/index.ts";
 import { DECLARATIONS, SETTING_KEYS, settingName } from "../agent/settings/declaration.ts";
 import { PLATFORMS } from "../agent/topology/platforms/index.ts";

@@ -4,6 +4,7 @@ import { toBytes } from "../base/bytes.ts";
 import { EXIT, usageError } from "../base/errors.ts";
 import { logNotes } from "../base/log.ts";
 import { unlessStopped } from "../job/agent.ts";
+import type { Init } from "../job/init.ts";
 import { run } from "../job/run.ts";
 import {
   applyEnvScript,
@@ -11,7 +12,6 @@ import {
   type Configuration,
   type Invocation,
 } from "../prepare/context.ts";
-import type { Init } from "../workers/init.ts";
 import { doctor } from "./doctor.ts";
 import { FORMATS, type Arguments } from "./options.ts";
 import { printConfig } from "./print-config.ts";

@@ -6,7 +6,8 @@ import { plural } from "../base/text.ts";
 import type { CheckInput } from "../checks/check.ts";
 import { isSkipped, runChecks, type CheckResult } from "../checks/index.ts";
 import { testCluster } from "../cluster-test/run.ts";
-import { lookUpOnce } from "../peers/transport/dns/resolver.ts";
+import type { Init } from "../job/init.ts";
+import { lookUpOnce } from "../peers/dns/resolver.ts";
 import { chooseDevices, deviceCount } from "../plan/accelerator.ts";
 import {
   findTopology,
@@ -19,7 +20,6 @@ import {
 import { checkInputOf, withFolders } from "../prepare/preflight.ts";
 import { probeMaster, type MasterAnswer } from "../probe/master.ts";
 import { resolveTopology } from "../topology/resolve.ts";
-import type { Init } from "../workers/init.ts";
 import type { Arguments } from "./options.ts";
 import { formatTable } from "./table.ts";
 

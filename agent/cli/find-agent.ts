@@ -1,11 +1,11 @@
 import { readFileSync } from "node:fs";
-import { askAgent, listAgents } from "../api/socket.ts";
-import { STATUS, type Status } from "../api/status.ts";
 import { parseEnviron } from "../base/bytes.ts";
 import { AgentError, EXIT, orUndefined, withFix } from "../base/errors.ts";
 import type { Env } from "../base/sourced.ts";
 import { plural } from "../base/text.ts";
+import { STATUS, type Status } from "../job/status.ts";
 import { jobWide, type JobAnswer, type Query } from "../peers/peers.ts";
+import { askAgent, listAgents } from "../rpc/sockets.ts";
 
 /** The status of the agent in this container that the caller most likely means. */
 export async function findAgent(env: Env): Promise<Status> {

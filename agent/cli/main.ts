@@ -1,11 +1,11 @@
 import { writeFileSync } from "node:fs";
 import { ownArguments, ownEnvironment, toBytes } from "../base/bytes.ts";
 import { asAgentError, EXIT, orUndefined } from "../base/errors.ts";
-import { writeTerminationLog } from "../job/report.ts";
+import { Init } from "../job/init.ts";
+import { writeTerminationLog } from "../job/reports/write.ts";
 import type { Signals } from "../os/signals.ts";
 import { Output } from "../output/output.ts";
 import { withoutShims } from "../plan/environment.ts";
-import { Init } from "../workers/init.ts";
 import { parseArguments } from "./arguments.ts";
 
 const ONE_DAY_MS = 86_400_000;

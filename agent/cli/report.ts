@@ -1,8 +1,8 @@
 import { usageError } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
-import { readLogFolder } from "../history/folder.ts";
-import { tellStory } from "../history/story.ts";
-import { describeStory } from "../history/wording.ts";
+import { readLogFolder } from "../job/reports/folder.ts";
+import { tellStory } from "../job/reports/story.ts";
+import { describeStory } from "../job/reports/wording.ts";
 import type { Arguments } from "./options.ts";
 
 export async function report({ argv, json }: Arguments, log: Log): Promise<string> {

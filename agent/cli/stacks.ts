@@ -1,9 +1,9 @@
-import { STACKS, type JobStacks } from "../api/ranks.ts";
 import type { Env } from "../base/sourced.ts";
 import { plural } from "../base/text.ts";
-import { nameRanks } from "../failure/stacks.ts";
-import type { Arguments } from "./options.ts";
+import { nameRanks } from "../ranks/frames.ts";
+import { STACKS, type JobStacks } from "../stalls/queries.ts";
 import { askJob, describeSilence, findAgent, NO_RANKS } from "./find-agent.ts";
+import type { Arguments } from "./options.ts";
 
 const STATES: Record<string, string> = {
   silent: "holding the GIL",

@@ -1,11 +1,11 @@
-import { RANKS } from "../api/ranks.ts";
-import { askAgent } from "../api/socket.ts";
-import type { Status } from "../api/status.ts";
 import type { Env } from "../base/sourced.ts";
 import { formatDuration } from "../base/text.ts";
+import type { Status } from "../job/status.ts";
 import { jobWide } from "../peers/peers.ts";
-import type { Arguments } from "./options.ts";
+import { askAgent } from "../rpc/sockets.ts";
+import { RANKS } from "../stalls/queries.ts";
 import { findAgent } from "./find-agent.ts";
+import type { Arguments } from "./options.ts";
 import { formatTable } from "./table.ts";
 
 export async function status({ json }: Arguments, env: Env): Promise<string> {

@@ -1,17 +1,17 @@
 import { isatty } from "node:tty";
-import { RANKS, type RankRow } from "../api/ranks.ts";
-import type { Status } from "../api/status.ts";
 import { EXIT } from "../base/errors.ts";
 import { greatest, groupBy, least } from "../base/lists.ts";
 import type { Env } from "../base/sourced.ts";
 import { formatRanges, plural, printable } from "../base/text.ts";
 import { pause, unlessAborted } from "../base/waiting.ts";
+import { Init } from "../job/init.ts";
+import type { Status } from "../job/status.ts";
 import type { JobAnswer } from "../peers/peers.ts";
 import type { Invocation } from "../prepare/context.ts";
-import { foldRanks } from "../progress/fold.ts";
-import { Init } from "../workers/init.ts";
-import type { Arguments } from "./options.ts";
+import { foldRanks } from "../stalls/fold.ts";
+import { RANKS, type RankRow } from "../stalls/queries.ts";
 import { askJob, describeSilence, findAgent, NO_RANKS } from "./find-agent.ts";
+import type { Arguments } from "./options.ts";
 import { formatTable } from "./table.ts";
 
 const REFRESH_MS = 1000;

@@ -3,7 +3,7 @@ import { execa } from "execa";
 import type { Env } from "../base/sourced.ts";
 import { formatDuration, printable } from "../base/text.ts";
 import { deferred, within } from "../base/waiting.ts";
-import { decode, parse } from "../peers/transport/wire.ts";
+import { decode, parse } from "../rpc/schemas.ts";
 import { TOKEN_VARIABLE } from "../settings/load.ts";
 import script from "./all_reduce.py?raw";
 import {

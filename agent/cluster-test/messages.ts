@@ -1,8 +1,8 @@
 // What node 0 asks of a node during `doctor --cluster`, and what the node answers.
 import * as v from "valibot";
 import { facts } from "../peers/barrier/messages.ts";
-import type { Method } from "../peers/transport/requests.ts";
-import { count, line, list, name, text } from "../peers/transport/wire.ts";
+import type { Method } from "../rpc/requests.ts";
+import { count, line, list, name, text } from "../rpc/schemas.ts";
 
 const MAX_ERROR_LENGTH = 700;
 export const MAX_BAD_NODES = 128;

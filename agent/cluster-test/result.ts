@@ -1,11 +1,11 @@
 // The evidence is worded here, once, and all nodes print the same text.
 import { describeGroups, groupRanks, nameNodes } from "../base/rank-groups.ts";
 import { plural, range } from "../base/text.ts";
+import { likeliestRootCause } from "../blame/cause.ts";
+import { findSignature, matchSignature, type Signature } from "../blame/signatures.ts";
 import { compareNodes } from "../checks/agreement.ts";
 import { fail, ok, skip, warn, type Finding } from "../checks/check.ts";
 import { AGREEMENT, asResult, CLUSTER_CHECKS } from "../checks/index.ts";
-import { likeliestRootCause } from "../failure/cause.ts";
-import { findSignature, matchSignature, type Signature } from "../failure/signatures.ts";
 import type { Settings } from "../settings/declaration.ts";
 import { MAX_BAD_NODES, type BadNode, type ClusterResult } from "./messages.ts";
 import { bestBandwidths, blame, median, type Trial } from "./pairs.ts";

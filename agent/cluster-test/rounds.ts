@@ -3,7 +3,7 @@ import type { Log } from "../base/log.ts";
 import { groupRanks, type Group } from "../base/rank-groups.ts";
 import { plural, range } from "../base/text.ts";
 import type { Peers } from "../peers/peers.ts";
-import type { Method } from "../peers/transport/requests.ts";
+import type { Method } from "../rpc/requests.ts";
 import {
   NODE_INFO,
   RESULT,

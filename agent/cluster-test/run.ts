@@ -6,6 +6,7 @@ import { aborted, deferred, pause } from "../base/waiting.ts";
 import { factsOf } from "../checks/agreement.ts";
 import { fail, type Finding, type CheckInput } from "../checks/check.ts";
 import type { CheckResult } from "../checks/index.ts";
+import type { Init } from "../job/init.ts";
 import type { BarrierResult } from "../peers/barrier/client.ts";
 import { EXIT_CODES } from "../peers/barrier/join.ts";
 import type { End } from "../peers/barrier/messages.ts";
@@ -14,7 +15,6 @@ import { barrierOptions } from "../prepare/barrier-options.ts";
 import type { NodeContext } from "../prepare/context.ts";
 import { vendorOf } from "../probe/accelerator.ts";
 import type { Topology } from "../topology/topology.ts";
-import type { Init } from "../workers/init.ts";
 import { AllReduceProcess } from "./all-reduce.ts";
 import {
   ANSWER_MS,

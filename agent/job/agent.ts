@@ -1,13 +1,13 @@
-import { RANKS, STACKS } from "../api/ranks.ts";
-import { servePrivate, servePublic } from "../api/socket.ts";
-import { STATUS } from "../api/status.ts";
 import { unlessAborted } from "../base/waiting.ts";
 import { jobWide, Peers } from "../peers/peers.ts";
-import { Handlers } from "../peers/transport/requests.ts";
 import type { Configuration } from "../prepare/context.ts";
+import { Handlers } from "../rpc/requests.ts";
+import { servePrivate, servePublic } from "../rpc/sockets.ts";
 import { EXPORTED } from "../settings/load.ts";
-import type { Init } from "../workers/init.ts";
+import { RANKS, STACKS } from "../stalls/queries.ts";
+import type { Init } from "./init.ts";
 import { StatusStore } from "./status-store.ts";
+import { STATUS } from "./status.ts";
 
 /** What lasts as long as the agent, through all attempts. */
 export interface Agent {

@@ -1,8 +1,8 @@
 import { EXIT } from "../base/errors.ts";
 import { printable } from "../base/text.ts";
-import type { Failure } from "../failure/cause.ts";
-import type { Training, TrainingOptions } from "../workers/training.ts";
+import type { Failure } from "../blame/cause.ts";
 import type { Supervision } from "./supervise.ts";
+import type { Training, TrainingOptions } from "./training.ts";
 
 /** Makes a line that matches `--fail-pattern` the training's failure, whatever code it then exits with. */
 export function failOnMatch(

@@ -1,12 +1,12 @@
 import type { Log } from "../base/log.ts";
 import { within } from "../base/waiting.ts";
 import { PROGRAM_NAMES } from "../launchers/index.ts";
-import { Handlers } from "../peers/transport/requests.ts";
 import type { Plan } from "../plan/plan.ts";
 import type { NodeContext } from "../prepare/context.ts";
 import { formatJobFile } from "../prepare/job-file.ts";
 import { writeAtomically, writeHook } from "../prepare/work-folder.ts";
 import { findProgram } from "../probe/programs.ts";
+import { Handlers } from "../rpc/requests.ts";
 import { RESTORE_FILES } from "./nested.ts";
 
 /** A shell remembers where it found a shim, and fails if a cleaner has removed that since. */

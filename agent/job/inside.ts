@@ -1,14 +1,14 @@
 import type { Plan } from "../plan/plan.ts";
 import type { NodeContext, Probed } from "../prepare/context.ts";
-import { FindingsLog } from "../progress/findings.ts";
-import { Training } from "../workers/training.ts";
+import { ApartWatch } from "../scripts/apart.ts";
+import { Interceptor } from "../scripts/interceptor.ts";
+import { DeviceMeter } from "../stalls/devices.ts";
+import { FindingsLog } from "../stalls/findings.ts";
+import { ProgressWatch } from "../stalls/watch.ts";
+import { SaveAgreement } from "../stopping/saves/agreement.ts";
 import type { Agent } from "./agent.ts";
-import { ApartWatch } from "./launches/apart.ts";
-import { Interceptor } from "./launches/interceptor.ts";
-import { DeviceMeter } from "./progress/devices.ts";
-import { ProgressWatch } from "./progress/watch.ts";
-import type { AttemptRecord } from "./report.ts";
-import { SaveAgreement } from "./stop/agreement.ts";
+import type { AttemptRecord } from "./reports/write.ts";
+import { Training } from "./training.ts";
 
 /** All that one attempt learns from inside its command: the ranks' progress, and a script's launches. */
 export class InsideView {

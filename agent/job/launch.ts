@@ -2,7 +2,7 @@
 
 import { orUndefined, withFix } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
-import { HOOK_FOLDER } from "../hook/files.ts";
+import { conclude } from "../blame/conclude.ts";
 import { readLauncherLine } from "../launchers/index.ts";
 import { whyUnmanaged } from "../launchers/unmanaged.ts";
 import type { Process } from "../os/process-table.ts";
@@ -10,9 +10,9 @@ import type { Plan } from "../plan/plan.ts";
 import type { NodeContext } from "../prepare/context.ts";
 import { countOomKills } from "../probe/oom.ts";
 import { rootFsAt } from "../probe/rootfs.ts";
+import { HOOK_FOLDER } from "../python/files.ts";
 import { EXPORTED } from "../settings/load.ts";
-import type { TrainingOptions } from "../workers/training.ts";
-import { conclude } from "./conclude.ts";
+import type { TrainingOptions } from "./training.ts";
 
 export function trainingOptions(context: NodeContext, plan: Plan, log: Log): TrainingOptions {
   const { settings, command } = context;

@@ -1,16 +1,16 @@
 // What an agent that a user's script started tells the container's own agent.
 import { existsSync } from "node:fs";
 import * as v from "valibot";
-import { askWithKey } from "../api/socket.ts";
 import type { Env } from "../base/sourced.ts";
-import type { WorkerEnd } from "../failure/launcher-log.ts";
+import type { WorkerEnd } from "../blame/launcher-log.ts";
 import { ancestorsOf } from "../os/process-table.ts";
-import type { Method } from "../peers/transport/requests.ts";
-import { count } from "../peers/transport/wire.ts";
+import type { Method } from "../rpc/requests.ts";
+import { count } from "../rpc/schemas.ts";
+import { askWithKey } from "../rpc/sockets.ts";
 import { EXPORTED } from "../settings/load.ts";
-import type { Training, TrainingOptions } from "../workers/training.ts";
 import type { Agent } from "./agent.ts";
 import { exitStatus } from "./state/messages.ts";
+import type { Training, TrainingOptions } from "./training.ts";
 
 /** Both may set out to stop the same workers, which must get one signal only. The first one does. */
 const CLAIM_STOP: Method<{ pid: number }, { isTaken: boolean }> = {

@@ -2,11 +2,11 @@
 import { withFix } from "../base/errors.ts";
 import { formatDuration } from "../base/text.ts";
 import { unlessAborted, within } from "../base/waiting.ts";
-import type { Cause } from "../failure/cause.ts";
+import type { Cause } from "../blame/cause.ts";
 import { inheritedEnv, type Plan } from "../plan/plan.ts";
 import type { NodeContext } from "../prepare/context.ts";
 import { EXPORTED } from "../settings/load.ts";
-import type { Init } from "../workers/init.ts";
+import type { Init } from "./init.ts";
 
 /** An attempt that fails within this time has likely met the same fault as the one before. */
 export const EARLY_MS = 120_000;

@@ -1,12 +1,10 @@
 import os from "node:os";
 import path from "node:path";
 import { isatty } from "node:tty";
-import { serveMetrics } from "../api/metrics.ts";
-import { listAgents } from "../api/socket.ts";
 import { asAgentError, EXIT, orUndefined, usageError } from "../base/errors.ts";
 import { logNotes } from "../base/log.ts";
 import { aborted, pollWhile } from "../base/waiting.ts";
-import { summarize } from "../failure/summary.ts";
+import { summarize } from "../blame/wording.ts";
 import { isPrompt } from "../launchers/command.ts";
 import { isShell } from "../launchers/line.ts";
 import { unbuffered } from "../plan/environment.ts";
@@ -20,13 +18,15 @@ import {
 } from "../prepare/context.ts";
 import { claimWorkFolder, inTime } from "../prepare/work-folder.ts";
 import { whyNotRunnable } from "../probe/runnable.ts";
+import { listAgents } from "../rpc/sockets.ts";
 import type { Settings } from "../settings/declaration.ts";
-import type { Init } from "../workers/init.ts";
 import { createAgent, unlessStopped, type Agent } from "./agent.ts";
 import { Attempts } from "./attempts.ts";
+import type { Init } from "./init.ts";
 import { announceFailure, announceSuccess } from "./join.ts";
+import { serveMetrics } from "./metrics.ts";
 import { restoreJobFile } from "./nested.ts";
-import { TERMINATION_LOG_BYTES, writeTerminationLog } from "./report.ts";
+import { TERMINATION_LOG_BYTES, writeTerminationLog } from "./reports/write.ts";
 
 /** The main job, from the container's start to its exit code. */
 export async function run(invocation: Invocation, init: Init): Promise<number> {

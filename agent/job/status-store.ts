@@ -1,11 +1,11 @@
-import type { Metrics } from "../api/metrics.ts";
-import type { Phase, Status } from "../api/status.ts";
-import type { Cause } from "../failure/cause.ts";
-import { headline } from "../failure/summary.ts";
-import type { AttemptMachine } from "../job/state/machine.ts";
-import type { NodeReport } from "../job/state/messages.ts";
-import { NO_FINDINGS } from "../progress/findings.ts";
-import { ProgressWatch } from "./progress/watch.ts";
+import type { Cause } from "../blame/cause.ts";
+import { headline } from "../blame/wording.ts";
+import { NO_FINDINGS } from "../stalls/findings.ts";
+import { ProgressWatch } from "../stalls/watch.ts";
+import type { Metrics } from "./metrics.ts";
+import type { AttemptMachine } from "./state/machine.ts";
+import type { NodeReport } from "./state/messages.ts";
+import type { Phase, Status } from "./status.ts";
 
 const PHASE_OF: Record<NodeReport["stage"], Phase> = {
   training: "training",

@@ -3,10 +3,10 @@ import { asAgentError, EXIT } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { Ticker, type Clock } from "../base/ticker.ts";
 import { deferred } from "../base/waiting.ts";
-import type { Links } from "../peers/transport/links.ts";
-import type { NodeSamples } from "../progress/samples.ts";
-import type { Training, TrainingOptions } from "../workers/training.ts";
-import { ProgressWatch } from "./progress/watch.ts";
+import type { Links } from "../peers/links.ts";
+import type { NodeSamples } from "../stalls/samples.ts";
+import { ProgressWatch } from "../stalls/watch.ts";
+import type { SaveAgreement } from "../stopping/saves/agreement.ts";
 import { heartbeatMs, RECONNECT_WINDOW_MS } from "./state/link-health.ts";
 import {
   AttemptMachine,
@@ -17,7 +17,7 @@ import {
 } from "./state/machine.ts";
 import { readJobState, readNodeReport } from "./state/messages.ts";
 import type { StatusStore } from "./status-store.ts";
-import type { SaveAgreement } from "./stop/agreement.ts";
+import type { Training, TrainingOptions } from "./training.ts";
 
 /** All that an attempt touches. The simulation in the tests gives its own. */
 export interface Supervision {

@@ -1,10 +1,10 @@
 import * as v from "valibot";
 import { range } from "../base/text.ts";
+import { Handlers, type Method } from "../rpc/requests.ts";
+import { count, parse } from "../rpc/schemas.ts";
 import type { BarrierResult } from "./barrier/client.ts";
 import { joinBarrier, type BarrierOptions } from "./barrier/join.ts";
-import type { Links } from "./transport/links.ts";
-import { Handlers, type Method } from "./transport/requests.ts";
-import { count, parse } from "./transport/wire.ts";
+import type { Links } from "./links.ts";
 
 /** A question that every node answers for itself. Node 0 merges the answers into one. */
 export interface Query<Params, Part, Whole> extends Method<Params, Part> {

@@ -1,9 +1,9 @@
 import path from "node:path";
 import { joinEndpoint } from "../base/endpoint.ts";
 import { variable, type Env } from "../base/sourced.ts";
-import { HOOK_FOLDER, SHIM_FOLDER } from "../hook/files.ts";
 import { MODULE_NAMES, PROGRAM_NAMES } from "../launchers/index.ts";
 import type { Launch } from "../launchers/launcher.ts";
+import { HOOK_FOLDER, SHIM_FOLDER } from "../python/files.ts";
 import { variableName, type Settings } from "../settings/declaration.ts";
 import { EXPORTED } from "../settings/load.ts";
 

@@ -8,8 +8,8 @@ import type { Log } from "../base/log.ts";
 import type { Env, Sourced } from "../base/sourced.ts";
 import { formatDuration } from "../base/text.ts";
 import { within } from "../base/waiting.ts";
-import { HOOK_FILES, HOOK_FOLDER, HOOK_PACKAGES, SHIM, SHIM_FOLDER } from "../hook/files.ts";
 import type { PlannedFile } from "../launchers/launcher.ts";
+import { HOOK_FILES, HOOK_FOLDER, HOOK_PACKAGES, SHIM, SHIM_FOLDER } from "../python/files.ts";
 import type { Topology } from "../topology/topology.ts";
 
 const REMOVE_MS = 2000;

@@ -2,10 +2,11 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { range } from "../../agent/base/text.ts";
-import { Rounds } from "../../agent/cluster-test/rounds.ts";
 import { RESULT } from "../../agent/cluster-test/messages.ts";
 import { judge } from "../../agent/cluster-test/result.ts";
-import { parse, SOCKET_OPTIONS } from "../../agent/peers/transport/wire.ts";
+import { Rounds } from "../../agent/cluster-test/rounds.ts";
+import { SOCKET_OPTIONS } from "../../agent/peers/wire.ts";
+import { parse } from "../../agent/rpc/schemas.ts";
 import { byId, inContainer } from "../support/container.ts";
 
 /** `bandwidth` gives a group's result, where 0 is a failure. A silent node never answers a round. */

@@ -1,4 +1,4 @@
-// Each way to install, tried outside the checkout. test/cluster/ tries the image.
+// Each way to install, tried outside the checkout. test/deployments/ tries the image.
 import fs from "node:fs";
 import path from "node:path";
 import { execa } from "execa";

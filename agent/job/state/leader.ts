@@ -1,9 +1,9 @@
 import type { Log } from "../../base/log.ts";
-import { markIfAlike } from "../../failure/alike.ts";
-import { blameUnreachable, mayRestartHelp, rootCause, type Cause } from "../../failure/cause.ts";
-import { groupStacks } from "../../failure/stacks.ts";
+import { markIfAlike } from "../../blame/alike.ts";
+import { blameAwaited } from "../../blame/awaited.ts";
+import { blameUnreachable, mayRestartHelp, rootCause, type Cause } from "../../blame/cause.ts";
 import type { Policy } from "../../peers/barrier/messages.ts";
-import { blameAwaited } from "../../progress/blame.ts";
+import { groupStacks } from "../../ranks/frames.ts";
 import { LinkHealth, type Loss } from "./link-health.ts";
 import { STAGES, type JobState, type NodeReport } from "./messages.ts";
 

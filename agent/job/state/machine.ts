@@ -9,12 +9,12 @@ import {
   type Cause,
   type Failure,
   type NodeIdentity,
-} from "../../failure/cause.ts";
-import { mergeStops, type StopSummary } from "../../failure/stop-summary.ts";
-import { headline } from "../../failure/summary.ts";
-import type { LinkEvent } from "../../peers/transport/links.ts";
-import type { NodeSamples } from "../../progress/samples.ts";
-import type { RunResult } from "../../workers/training.ts";
+} from "../../blame/cause.ts";
+import { headline } from "../../blame/wording.ts";
+import type { LinkEvent } from "../../peers/links.ts";
+import type { NodeSamples } from "../../stalls/samples.ts";
+import { mergeStops, type StopSummary } from "../../stopping/summary.ts";
+import type { RunResult } from "../training.ts";
 import { earnsRestart, FIRST_REPORT, hasReached, Leader, type AttemptConfig } from "./leader.ts";
 import { heartbeatMs, LinkHealth, RECONNECT_WINDOW_MS } from "./link-health.ts";
 import { ORDERS, type JobState, type NodeReport } from "./messages.ts";

@@ -1,14 +1,12 @@
 // The two messages on the link after the barrier. Each is its sender's whole state, so one that is
 // lost with a broken link needs no replay, and one that comes twice does no harm.
 import * as v from "valibot";
-import type { Cause } from "../../failure/cause.ts";
-import { MAX_LINE_LENGTH, MAX_LINES } from "../../failure/error-lines.ts";
-import {
-  MAX_FRAME_LENGTH,
-  MAX_FRAMES,
-  MAX_GROUPS,
-  MAX_RANGES_LENGTH,
-} from "../../failure/stacks.ts";
+import type { Cause } from "../../blame/cause.ts";
+import { MAX_LINE_LENGTH, MAX_LINES } from "../../blame/error-lines.ts";
+import { MAX_FRAME_LENGTH, MAX_FRAMES, MAX_GROUPS, MAX_RANGES_LENGTH } from "../../ranks/frames.ts";
+import { count, line, list, name, parse } from "../../rpc/schemas.ts";
+import { nodeSamples } from "../../stalls/samples.ts";
+import { MAX_MESSAGE_LENGTH } from "../../stalls/wording.ts";
 import {
   MAX_DETAIL_LENGTH,
   MAX_PATHS,
@@ -16,10 +14,7 @@ import {
   MAX_STOP_GROUPS,
   OUTCOMES,
   type StopSummary,
-} from "../../failure/stop-summary.ts";
-import { count, line, list, name, parse } from "../../peers/transport/wire.ts";
-import { nodeSamples } from "../../progress/samples.ts";
-import { MAX_MESSAGE_LENGTH } from "../../progress/wording.ts";
+} from "../../stopping/summary.ts";
 
 const MAX_WORKERS = 4096;
 const MAX_RANKS = 2 ** 20;

@@ -1,10 +1,10 @@
 import type { RawData } from "ws";
 import { joinEndpoint } from "../../base/endpoint.ts";
 import { pause } from "../../base/waiting.ts";
-import { dial, REFUSED } from "../transport/dial.ts";
-import type { MasterResolver } from "../transport/dns/resolver.ts";
-import type { Link } from "../transport/listener.ts";
-import { decode } from "../transport/wire.ts";
+import { decode } from "../../rpc/schemas.ts";
+import { dial, REFUSED } from "../dial.ts";
+import type { MasterResolver } from "../dns/resolver.ts";
+import type { Link } from "../listener.ts";
 import {
   HEARTBEAT_MS,
   readServerMessage,
@@ -94,7 +94,7 @@ function awaitDecision(
       finish({ type: "unreachable", text: `${joinEndpoint(address, masterPort)} ${why}` });
     const onGone = (): void => giveUp("was here, and left");
     const onMessage = (data: RawData): void => {
-      const answer = readServerMessage(decode(data));
+      const answer = readServerMessage(decode(data as Buffer));
       if (!answer) return giveUp("answers, but not as trainagent");
       if (answer.type === "go") return finish({ ...answer, link });
       if (answer.type !== "waiting") return finish(answer);

@@ -1,8 +1,8 @@
 import { aborted, pause, within } from "../../base/waiting.ts";
 import type { Symptom } from "../../checks/barrier-hints.ts";
-import { RETRY_MS } from "../transport/dial.ts";
-import { MasterResolver } from "../transport/dns/resolver.ts";
-import { FollowerLinks, type Links } from "../transport/links.ts";
+import { RETRY_MS } from "../dial.ts";
+import { MasterResolver } from "../dns/resolver.ts";
+import { FollowerLinks, type Links } from "../links.ts";
 import { connectToLeader } from "./call.ts";
 import { timedOut } from "./decisions.ts";
 import type { End, Go, BarrierContext } from "./messages.ts";

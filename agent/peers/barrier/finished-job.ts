@@ -1,9 +1,9 @@
 // After a job with --hold has succeeded, its nodes tell any pod that restarts not to train again.
 import { aborted, deferred, pause } from "../../base/waiting.ts";
-import { RETRY_MS } from "../transport/dial.ts";
-import { MasterResolver } from "../transport/dns/resolver.ts";
-import { listen } from "../transport/listener.ts";
-import { sendLast } from "../transport/wire.ts";
+import { RETRY_MS } from "../dial.ts";
+import { MasterResolver } from "../dns/resolver.ts";
+import { listen } from "../listener.ts";
+import { sendLast } from "../wire.ts";
 import { connectToLeader } from "./call.ts";
 import { finishedBefore, whyOtherJob } from "./decisions.ts";
 import { barrierContext, type BarrierOptions } from "./join.ts";

@@ -2,9 +2,9 @@
 import * as v from "valibot";
 import type { Log } from "../../base/log.ts";
 import type { Symptom } from "../../checks/barrier-hints.ts";
-import type { Key } from "../transport/handshake.ts";
-import type { Handlers } from "../transport/requests.ts";
-import { count, line, list, name, parse, text } from "../transport/wire.ts";
+import type { Handlers } from "../../rpc/requests.ts";
+import { count, line, list, name, parse, text } from "../../rpc/schemas.ts";
+import type { Key } from "../handshake.ts";
 
 const PROTOCOL = 2;
 /** Node 0 sends an update at least this often, so that a waiting node can tell when it is gone. */

@@ -2,7 +2,7 @@ import { isIP } from "node:net";
 import { errorCode } from "../../base/errors.ts";
 import { formatRanges } from "../../base/text.ts";
 import { within } from "../../base/waiting.ts";
-import { lookUpOnce } from "../transport/dns/resolver.ts";
+import { lookUpOnce } from "../dns/resolver.ts";
 
 const MAX_DETAILS = 8;
 const MAX_RANGES_LENGTH = 400;

@@ -1,9 +1,9 @@
 import type { WebSocket } from "ws";
 import { range } from "../../base/text.ts";
 import { deferred, within } from "../../base/waiting.ts";
-import { RETRY_MS } from "../transport/dial.ts";
-import type { Link } from "../transport/listener.ts";
-import { answersPing, send } from "../transport/wire.ts";
+import { RETRY_MS } from "../dial.ts";
+import type { Link } from "../listener.ts";
+import { answersPing, send } from "../wire.ts";
 import { duplicate, findConflict, unequalProcesses, type Peer } from "./decisions.ts";
 import type { BarrierDecision } from "./messages.ts";
 

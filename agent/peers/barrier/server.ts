@@ -12,11 +12,11 @@ import { greatest } from "../../base/lists.ts";
 import { isIP } from "node:net";
 import { reasonOf, usageError, withFix } from "../../base/errors.ts";
 import { aborted, deferred, pause, within } from "../../base/waiting.ts";
-import { RETRY_MS } from "../transport/dial.ts";
-import { MasterResolver } from "../transport/dns/resolver.ts";
-import { LeaderLinks } from "../transport/links.ts";
-import { listen, type Link, type Listener } from "../transport/listener.ts";
-import { sendLast } from "../transport/wire.ts";
+import { RETRY_MS } from "../dial.ts";
+import { MasterResolver } from "../dns/resolver.ts";
+import { LeaderLinks } from "../links.ts";
+import { listen, type Link, type Listener } from "../listener.ts";
+import { sendLast } from "../wire.ts";
 import { connectToLeader } from "./call.ts";
 import type { BarrierLinks, BarrierResult } from "./client.ts";
 import {

@@ -1,0 +1,81 @@
+// Turns a standstill into the cause of an attempt's end.
+import { keyFrames, MAX_FRAMES, MAX_GROUPS } from "../ranks/frames.ts";
+import type { NodeSamples, RankSample } from "../stalls/samples.ts";
+import { groupJobStacks } from "../stalls/stacks.ts";
+import { awaitedRanks, findStandstill, type Standstill } from "../stalls/standstill.ts";
+import { describeStandstill } from "../stalls/wording.ts";
+import { isOnlyLogged, isSecondary, type Cause, type NodeIdentity } from "./cause.ts";
+import { MAX_LINES } from "./error-lines.ts";
+import { findSignature } from "./signatures.ts";
+
+/** A collective that fails is an error of the ranks that waited. This finds the rank that they waited for. */
+export function blameAwaited(
+  cause: Cause,
+  known: readonly Cause[],
+  nodes: readonly NodeSamples[],
+  names: readonly string[],
+): Cause {
+  if (cause.kind === "failed" && isOnlyLogged(cause)) {
+    // The node whose collective failed keeps its own exit code.
+    const failedNodeRank = known.find((each) => each.kind === "failed")?.nodeRank ?? cause.nodeRank;
+    const message = "it logged an exception and exited with code 0";
+    return { ...cause, awaited: { message, failedNodeRank } };
+  }
+  if (cause.kind !== "failed" || !isSecondary(cause)) return cause;
+  const standstill = findStandstill(nodes.flatMap(({ ranks }) => ranks));
+  const culprit = standstill && awaitedRanks(standstill)[0];
+  if (!culprit || (culprit.state === "raised" && standstill.kind !== "mismatch")) return cause;
+  const timeout = known.find(
+    (each) => each.kind === "failed" && findSignature(each.signature)?.isTimeout,
+  );
+  // A connection also breaks through a fault of the network, while some rank happens to be behind.
+  if (timeout?.kind !== "failed" && culprit.state !== "left") return cause;
+  return {
+    kind: "failed",
+    ...identify(culprit, names),
+    status: null,
+    lines: (stackOf(culprit, nodes) ?? []).slice(0, MAX_LINES),
+    signature: timeout?.kind === "failed" ? timeout.signature : cause.signature,
+    awaited: { message: describeStandstill(standstill), failedNodeRank: cause.nodeRank },
+  };
+}
+
+/** For `--stall-timeout`. */
+export function stallCause(
+  standstill: Standstill,
+  nodes: readonly NodeSamples[],
+  names: readonly string[],
+): Cause {
+  const [culprit] = awaitedRanks(standstill);
+  const stacks = groupJobStacks(nodes, standstill).slice(0, MAX_GROUPS);
+  return {
+    kind: "hung",
+    idleMs: standstill.idleMs,
+    stacks: stacks.map(({ ranks, count, frames }) => ({
+      ranks,
+      count,
+      frames: frames.slice(0, MAX_FRAMES),
+    })),
+    stall: {
+      message: describeStandstill(standstill),
+      awaited: culprit && identify(culprit, names),
+    },
+  };
+}
+
+function identify(
+  { rank, nodeRank }: RankSample,
+  names: readonly string[],
+): NodeIdentity & { rank: number } {
+  return { rank, nodeRank, nodeName: names[nodeRank] ?? names[0] ?? "" };
+}
+
+/** Its innermost frames, and the frames of the user's own code among the rest. */
+function stackOf(
+  { rank, nodeRank }: RankSample,
+  nodes: readonly NodeSamples[],
+): string[] | undefined {
+  const node = nodes.find(({ ranks }) => ranks[0]?.nodeRank === nodeRank);
+  const frames = node?.stacks.find(({ ranks }) => ranks.includes(rank))?.frames;
+  return frames && (frames.length > MAX_LINES ? keyFrames({ frames }) : frames);
+}

@@ -1,0 +1,56 @@
+// The requests of --save-on-stop and --auto-resume: with the hook, and between agents.
+import * as v from "valibot";
+import type { Method } from "../rpc/requests.ts";
+import { count, line } from "../rpc/schemas.ts";
+
+const fromHook = <P>(name: string, params: v.GenericSchema<unknown, P>): Method<P, null> => ({
+  name,
+  params,
+  result: v.null(),
+  timeoutMs: 0,
+});
+
+export const TRAINER_STARTED = fromHook("trainer-started", v.null());
+/** A line for the log. One with a fix is a warning. */
+export const CHECKPOINT_NOTE = fromHook(
+  "checkpoint-note",
+  v.object({ text: line(2000), fix: v.nullable(line(500)) }),
+);
+/** The rank then takes orders on this connection, for as long as its Trainer runs. */
+export const RANK_CAN_SAVE = fromHook("rank-can-save", v.object({ pid: count, worldSize: count }));
+export const RANK_SIGNALLED = fromHook("rank-signalled", v.object({ pid: count }));
+
+const order = v.variant("type", [
+  /** Wait at the next save point that is not behind `furthest`. */
+  v.object({ type: v.literal("advance"), furthest: count }),
+  /** `release` comes before the stop signal, and `give-up` after it. Neither saves. */
+  v.object({ type: v.picklist(["save", "release", "give-up"]) }),
+]);
+export type Order = v.InferOutput<typeof order>;
+
+/** The result is the rank's position, which is even while it waits, or null once it has left. */
+export const ORDER_RANK: Method<Order, number | null> = {
+  name: "order-rank",
+  params: order,
+  result: v.nullable(count),
+  timeoutMs: 1000,
+};
+
+const positions = v.object({ ranks: count, worldSize: count, least: count, furthest: count });
+export type Positions = v.InferOutput<typeof positions>;
+
+/** From node 0 to every node. */
+export const ORDER_NODE: Method<Order, Positions> = {
+  name: "order-ranks",
+  params: order,
+  result: positions,
+  timeoutMs: 5000,
+};
+
+/** From any node to node 0. */
+export const FIND_SAVE_POINT: Method<null, null> = {
+  name: "find-save-point",
+  params: v.null(),
+  result: v.null(),
+  timeoutMs: 5000,
+};

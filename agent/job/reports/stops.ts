@@ -1,0 +1,34 @@
+// Carries the paths that a stop left half written to the attempts after it, and says what came of both.
+import type { Log } from "../../base/log.ts";
+import { describeStop } from "../../stopping/summary.ts";
+import { describeTornFiles, findTornFiles, type TornFiles } from "../../stopping/torn-files.ts";
+import type { AttemptResult } from "../state/machine.ts";
+import { readUnfinishedWrites } from "./write.ts";
+
+export class StopHistory {
+  private unfinished: string[] | undefined;
+
+  /** An agent's first attempt has only the reports in `folder` to go by, so this precedes its own. */
+  async connect(
+    { cause, stop }: AttemptResult,
+    folder: string | undefined,
+    nodeRank: number,
+  ): Promise<TornFiles | undefined> {
+    const isFailure = cause?.kind === "failed";
+    const earlier =
+      this.unfinished ?? (isFailure && folder ? await readUnfinishedWrites(folder, nodeRank) : []);
+    const torn = isFailure ? findTornFiles(cause.lines, earlier) : undefined;
+    this.unfinished = [...new Set([...(stop?.unfinishedWrites ?? []), ...(torn?.paths ?? [])])];
+    return torn;
+  }
+}
+
+export function logStop({ stop }: AttemptResult, torn: TornFiles | undefined, log: Log): void {
+  if (stop?.groups.length) {
+    const isHarmed = stop.groups.some(
+      ({ outcome }) => outcome === "failed" || outcome === "killed",
+    );
+    log[isHarmed ? "warning" : "info"](describeStop(stop));
+  }
+  if (torn) log.warning(describeTornFiles(torn));
+}

@@ -1,0 +1,109 @@
+// The one shape of request and response, between agents and on the pod's local socket.
+//
+//   -> { "type": "request", "id": 1, "method": "status", "params": null }
+//   <- { "type": "response", "id": 1, "result": { "phase": "training" } }
+//
+// A response without a result is a refusal. Both directions are validated, and every wait ends.
+import * as v from "valibot";
+import { deferred } from "../base/waiting.ts";
+import { count, name, parse } from "./schemas.ts";
+
+export interface Method<Params, Result> {
+  name: string;
+  params: v.GenericSchema<unknown, Params>;
+  result: v.GenericSchema<unknown, Result>;
+  /** How long the caller waits for the result. */
+  timeoutMs: number;
+}
+
+/** A peer can't make this node work on more requests than this at once. */
+const MAX_ACTIVE_REQUESTS = 64;
+/** A request that a new link repeats is answered from these, and is not carried out twice. */
+const REMEMBERED_RESPONSES = 4;
+
+const envelope = v.variant("type", [
+  v.object({ type: v.literal("request"), id: count, method: name, params: v.unknown() }),
+  v.object({ type: v.literal("response"), id: count, result: v.optional(v.unknown()) }),
+]);
+
+/** The methods that one side answers. */
+export class Handlers {
+  private readonly byName = new Map<string, (params: unknown, caller?: Endpoint) => unknown>();
+
+  /** A later handler for the same method replaces this one. */
+  on<P, R>(method: Method<P, R>, handler: (params: P, caller?: Endpoint) => R | Promise<R>): this {
+    this.byName.set(method.name, (given, caller) => {
+      const params = parse(method.params, given);
+      return params === undefined ? undefined : handler(params, caller);
+    });
+    return this;
+  }
+
+  /** Undefined for an unknown method or bad parameters. */
+  async answer(method: string, params: unknown, caller?: Endpoint): Promise<unknown> {
+    return await this.byName.get(method)?.(params, caller);
+  }
+}
+
+/** One end of a connection, which may both ask and answer. */
+export class Endpoint {
+  isClosed = false;
+  private readonly pending = new Map<number, { request: object; settle(result: unknown): void }>();
+  private readonly responses = new Map<number, Promise<object>>();
+  private lastId = 0;
+  private active = 0;
+
+  constructor(
+    private readonly send: (message: object) => void,
+    private readonly handlers = new Handlers(),
+  ) {}
+
+  /** Undefined if the other end refuses, answers nonsense, or misses the deadline. */
+  async request<P, R>(method: Method<P, R>, params: P): Promise<R | undefined> {
+    if (this.isClosed) return undefined;
+    const id = ++this.lastId;
+    const request = { type: "request", id, method: method.name, params };
+    const { promise, resolve } = deferred<unknown>();
+    this.pending.set(id, { request, settle: resolve });
+    this.send(request);
+    // If this process was frozen past the deadline, the response may be waiting to be read.
+    const timer = setTimeout(() => setImmediate(resolve, undefined), method.timeoutMs);
+    const result = await promise;
+    clearTimeout(timer);
+    this.pending.delete(id);
+    return result === undefined ? undefined : parse(method.result, result);
+  }
+
+  /** False if the message is neither a request nor a response. */
+  receive(received: unknown): boolean {
+    const message = parse(envelope, received);
+    if (message?.type === "response") this.pending.get(message.id)?.settle(message.result);
+    else if (message) void this.respond(message.id, message.method, message.params);
+    return message !== undefined;
+  }
+
+  /** For a new link, since the old one may have lost a request or its response. */
+  resend(): void {
+    for (const { request } of this.pending.values()) this.send(request);
+  }
+
+  /** Ends every wait, for a connection that will not come back. */
+  close(): void {
+    this.isClosed = true;
+    for (const each of this.pending.values()) each.settle(undefined);
+  }
+
+  private async respond(id: number, method: string, params: unknown): Promise<void> {
+    if (this.active >= MAX_ACTIVE_REQUESTS) return this.send({ type: "response", id });
+    const response =
+      this.responses.get(id) ??
+      this.handlers
+        .answer(method, params, this)
+        .then((result) => ({ type: "response", id, result }));
+    this.responses.set(id, response);
+    const [oldest = id] = this.responses.keys();
+    if (this.responses.size > REMEMBERED_RESPONSES) this.responses.delete(oldest);
+    this.active++;
+    this.send(await response.finally(() => this.active--));
+  }
+}

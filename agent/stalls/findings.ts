@@ -1,0 +1,85 @@
+// What node 0 has concluded from the samples. Every node shows the same.
+import * as v from "valibot";
+import { info, warning, type Note } from "../base/log.ts";
+import { formatDuration } from "../base/text.ts";
+import { count, line, list } from "../rpc/schemas.ts";
+import { place } from "./samples.ts";
+import { awaitedRanks, type Standstill } from "./standstill.ts";
+import { describeStandstill, MAX_MESSAGE_LENGTH } from "./wording.ts";
+
+export const MAX_SLOW_RANKS = 8;
+export const MAX_AWAITED_RANKS = 4096;
+
+const message = line(MAX_MESSAGE_LENGTH);
+const stall = v.object({ seconds: count, awaitedRanks: list(count, MAX_AWAITED_RANKS), message });
+export type StallFinding = v.InferOutput<typeof stall>;
+
+export const findings = v.object({
+  stall: v.nullable(stall),
+  slowRanks: list(v.object({ rank: count, place, message }), MAX_SLOW_RANKS),
+});
+export type Findings = v.InferOutput<typeof findings>;
+
+export const NO_FINDINGS: Findings = { stall: null, slowRanks: [] };
+
+export function stallFinding(standstill: Standstill): StallFinding {
+  const seconds = Math.floor(standstill.idleMs / 1000);
+  return {
+    seconds,
+    awaitedRanks: awaitedRanks(standstill)
+      .slice(0, MAX_AWAITED_RANKS)
+      .map(({ rank }) => rank),
+    message: `stalled for ${formatDuration(1000 * seconds)}: ${describeStandstill(standstill)}`,
+  };
+}
+
+/** A stall that goes on is told again each time it has grown by this factor. */
+const REPEAT_FACTOR = 6;
+
+/** Details such as the collective's name may come a little later, and are told too. */
+const DETAILS_SECONDS = 10;
+
+const descriptionOf = ({ message }: StallFinding): string => message.replace(/^.*?: /, "");
+
+/** Says what is new in each of a series of findings. */
+export class FindingsLog {
+  current = NO_FINDINGS;
+  /** The attempt's latest stall, which may be over. */
+  lastStall: StallFinding | null = null;
+  stallCount = 0;
+  stalledSeconds = 0;
+  private toldStall: StallFinding | null = null;
+
+  /** Gives the lines to log. */
+  update(next: Findings): Note[] {
+    const { stall, slowRanks } = this.current;
+    this.current = next;
+    const isIn = (list: Findings["slowRanks"], rank: number): boolean =>
+      list.some((each) => each.rank === rank);
+    return [
+      ...(next.stall ? this.noteStall(next.stall, stall === null) : []),
+      ...(stall && !next.stall
+        ? [info(`the stall is over, after ${formatDuration(1000 * stall.seconds)}`)]
+        : []),
+      ...next.slowRanks
+        .filter(({ rank }) => !isIn(slowRanks, rank))
+        .map(({ message }) => warning(message)),
+      ...slowRanks
+        .filter(({ rank }) => !isIn(next.slowRanks, rank))
+        .map(({ rank }) => info(`rank ${rank} is no longer slow`)),
+    ];
+  }
+
+  private noteStall(stall: StallFinding, isNew: boolean): Note[] {
+    const told = isNew ? null : this.toldStall;
+    this.stalledSeconds += stall.seconds - (isNew ? 0 : (this.lastStall?.seconds ?? 0));
+    this.lastStall = stall;
+    if (isNew) this.stallCount++;
+    const isNews =
+      told?.awaitedRanks.join() !== stall.awaitedRanks.join() ||
+      (stall.seconds <= DETAILS_SECONDS && descriptionOf(stall) !== descriptionOf(told)) ||
+      stall.seconds >= REPEAT_FACTOR * Math.max(told.seconds, 1);
+    if (isNews) this.toldStall = stall;
+    return isNews ? [warning(stall.message)] : [];
+  }
+}

@@ -1,0 +1,175 @@
+import { closeSync, constants, openSync, readSync } from "node:fs";
+import { orUndefined } from "../base/errors.ts";
+import { pause } from "../base/waiting.ts";
+import type { Process } from "../os/process-table.ts";
+import { collectiveOf, formatFrames, parseFaulthandler, type Frame } from "../ranks/frames.ts";
+import { WORKER_REPORT, type HookEnd, type HookIdentity } from "../ranks/protocol.ts";
+import { Endpoint } from "../rpc/requests.ts";
+import { History } from "./history.ts";
+import { formatPlace } from "./hook-report.ts";
+import type { RankSample } from "./samples.ts";
+
+/** A hook that has not answered for this long can't get the GIL. */
+const SILENT_MS = 3000;
+const DUMP_MS = 200;
+const PIPE_BYTES = 65_536;
+const LIBRARY_FILE = /-packages\/|\/lib\/python[\d.]+\/|^</;
+
+/** One Python process that has the hook: a rank, a child of one, or a launcher. */
+export class HookedProcess {
+  readonly history: History;
+  /** Absent if the process ended before its hook had connected. */
+  endpoint: Endpoint | undefined;
+  /** True if it only inherited its rank's variables from a process that has that rank. */
+  isCopy = false;
+  /** The rank that the process tree suggests, for a process that has none of its own yet. */
+  guessedRank: number | undefined;
+  ending: "left" | "raised" | undefined;
+  /** True once its last exit handler has run, so that no save can follow. */
+  isFinished = false;
+  /** When it last used the disk or its children did, which its stack does not show. */
+  workedAt = 0;
+  /** The descendant that it seems to wait for. */
+  child: HookedProcess | undefined;
+  private question: { askedAt: number; answered: Promise<void> } | undefined;
+  /** What is known of a process that does not answer. */
+  private silence: { isStopped: boolean; frames: Frame[] } | undefined;
+
+  constructor(
+    public identity: HookIdentity,
+    private readonly now: () => number,
+  ) {
+    this.history = new History(now());
+  }
+
+  get rank(): number | undefined {
+    const { rank, hasGroup } = this.identity;
+    return this.isCopy && !hasGroup ? undefined : (rank ?? this.guessedRank);
+  }
+
+  /** Null where the rank is only a guess. */
+  get worldSize(): number | null {
+    return this.identity.rank === null ? null : this.identity.worldSize;
+  }
+
+  get hasEnded(): boolean {
+    return this.ending !== undefined || !this.isConnected;
+  }
+
+  get isConnected(): boolean {
+    return this.endpoint?.isClosed === false;
+  }
+
+  get isSilent(): boolean {
+    return this.isConnected && this.now() - (this.question?.askedAt ?? Infinity) >= SILENT_MS;
+  }
+
+  get frames(): string[] {
+    const dumped = this.silence?.frames ?? [];
+    return formatFrames(dumped.length > 0 ? dumped : (this.history.latest?.frames ?? []));
+  }
+
+  get place(): string | null {
+    const dumped = this.silence?.frames ?? [];
+    const own = dumped.find(([, file]) => !LIBRARY_FILE.test(file)) ?? dumped[0];
+    return own ? formatPlace(...own) : (this.history.latest?.place ?? null);
+  }
+
+  /** A first report is no move: a process is sampled only from when it is first asked. */
+  hasMovedWithin(milliseconds: number): boolean {
+    const { movedAt, firstReportAt = Infinity } = this.history;
+    return movedAt > firstReportAt && this.now() - movedAt < milliseconds;
+  }
+
+  /** Asks for a report, unless the last request is still open. */
+  refresh(): Promise<void> {
+    const ask = async (): Promise<void> => {
+      const report = await this.endpoint?.request(WORKER_REPORT, null);
+      this.question = undefined;
+      if (!report) return;
+      this.silence = undefined;
+      // The stack of an exception says more than the one of the exit that follows it.
+      if (!this.ending) this.history.note(report, this.now());
+    };
+    return (this.question ??= { askedAt: this.now(), answered: ask() }).answered;
+  }
+
+  noteEnd({ report, traceback }: HookEnd): void {
+    this.isFinished ||= traceback === null;
+    if (this.ending) return;
+    this.ending = traceback === null ? "left" : "raised";
+    const { movedAt } = this.history;
+    this.history.note(report, this.now());
+    // A rank that is thrown out of a collective has not advanced by that.
+    if (this.ending === "raised") this.history.movedAt = movedAt;
+  }
+
+  /**
+   * Reads a silent process's stack, once for each silence. The signal goes to the hook's own thread,
+   * so that no system call of the script is interrupted. faulthandler can crash a Python that is
+   * running, so a stopped process is spared: it would get the signal just as it goes on.
+   */
+  async dumpStack(process: Process): Promise<void> {
+    const { dump } = this.identity;
+    if (!dump || this.silence?.isStopped === false) return;
+    const silence = (this.silence = { isStopped: process.isStopped(), frames: [] as Frame[] });
+    if (silence.isStopped || process.link(`fd/${dump.descriptor}`) !== `pipe:[${dump.inode}]`)
+      return;
+    if (!process.handles("SIGURG")) return;
+    process.send("SIGURG", dump.threadId);
+    await pause(DUMP_MS);
+    silence.frames = parseFaulthandler(readPipe(process.pid, dump.descriptor) ?? "");
+  }
+
+  sample(rank: number, nodeRank: number): RankSample {
+    const { history, child } = this;
+    const { latest } = history;
+    const now = this.now();
+    const lifeAt = Math.max(history.movedAt, this.workedAt);
+    // A silent rank's last report is old, so only its dump can show that it is in a collective.
+    const call = this.isSilent
+      ? collectiveOf(formatFrames(this.silence?.frames ?? []))
+      : latest?.call;
+    return {
+      rank,
+      nodeRank,
+      worldSize: this.worldSize,
+      state: this.state(),
+      collectives: latest?.collectives ?? 0,
+      groups: latest?.groups ?? [],
+      stillMs: Math.round(now - history.advancedAt),
+      idleMs: Math.round(now - lifeAt),
+      call: call ?? null,
+      isPending: latest?.isPending ?? null,
+      pending: latest?.pending ?? null,
+      usesPointToPoint: latest?.usesPointToPoint ?? false,
+      place: this.place,
+      activity: latest?.activity ?? null,
+      childPlace: child?.place ?? null,
+      ...history.measures(now),
+    };
+  }
+
+  private state(): RankSample["state"] {
+    if (this.ending) return this.ending;
+    if (this.history.latest?.hasLeft) return "left";
+    if (!this.isConnected) return "gone";
+    if (!this.isSilent) return "running";
+    return this.silence?.isStopped ? "stopped" : "silent";
+  }
+}
+
+function readPipe(pid: number, descriptor: number): string | undefined {
+  return orUndefined(() => {
+    const own = openSync(
+      `/proc/${pid}/fd/${descriptor}`,
+      constants.O_RDONLY | constants.O_NONBLOCK,
+    );
+    try {
+      const buffer = Buffer.allocUnsafe(PIPE_BYTES);
+      return buffer.toString("utf8", 0, readSync(own, buffer));
+    } finally {
+      closeSync(own);
+    }
+  });
+}

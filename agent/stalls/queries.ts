@@ -1,0 +1,79 @@
+// The questions about the job's ranks that `status`, `top` and `stacks` ask, from any pod.
+import * as v from "valibot";
+import type { Query } from "../peers/peers.ts";
+import { count, line, list } from "../rpc/schemas.ts";
+import {
+  frames,
+  MAX_RANKS_PER_NODE,
+  nodeSamples,
+  place,
+  share,
+  type NodeSamples,
+} from "./samples.ts";
+import { groupJobStacks } from "./stacks.ts";
+import { findStandstill } from "./standstill.ts";
+import { describeStandstill, MAX_MESSAGE_LENGTH } from "./wording.ts";
+
+const TIMEOUT_MS = 3000;
+const MAX_STACKS = 1000;
+
+const rankRow = v.object({
+  rank: count,
+  nodeRank: count,
+  collectives: count,
+  waitShare: v.nullable(share),
+  place,
+  state: line(20),
+  /** Collectives a second. */
+  pace: v.nullable(v.number()),
+  /** These two are known only if the devices were asked for, and a vendor's tool gives them. */
+  deviceUse: v.nullable(share),
+  deviceMemory: v.nullable(share),
+});
+export type RankRow = v.InferOutput<typeof rankRow>;
+
+export const RANKS: Query<{ withDevices: boolean }, RankRow[], RankRow[]> = {
+  name: "ranks",
+  params: v.object({ withDevices: v.boolean() }),
+  result: list(rankRow, MAX_RANKS_PER_NODE),
+  whole: v.array(rankRow),
+  merge: (parts) => parts.flat().sort((a, b) => a.rank - b.rank || a.nodeRank - b.nodeRank),
+  timeoutMs: TIMEOUT_MS,
+};
+
+const jobStacks = v.object({
+  /** Who waits for whom just now, whether or not that is a stall. */
+  waiting: v.nullable(line(MAX_MESSAGE_LENGTH)),
+  groups: v.array(
+    v.object({
+      ranks: line(Infinity),
+      count,
+      nodes: line(Infinity),
+      isAwaited: v.boolean(),
+      state: line(20),
+      place,
+      frames,
+    }),
+  ),
+  /** How many ranks are in the groups beyond the limit. */
+  omittedRanks: count,
+});
+export type JobStacks = v.InferOutput<typeof jobStacks>;
+
+export const STACKS: Query<null, NodeSamples, JobStacks> = {
+  name: "stacks",
+  params: v.null(),
+  result: nodeSamples,
+  whole: jobStacks,
+  merge(nodes) {
+    const found = findStandstill(nodes.flatMap(({ ranks }) => ranks));
+    const standstill = found?.kind === "idle" ? undefined : found;
+    const groups = groupJobStacks(nodes, standstill);
+    return {
+      waiting: standstill ? describeStandstill(standstill) : null,
+      groups: groups.slice(0, MAX_STACKS),
+      omittedRanks: groups.slice(MAX_STACKS).reduce((sum, { count }) => sum + count, 0),
+    };
+  },
+  timeoutMs: TIMEOUT_MS + 2000,
+};

@@ -1,0 +1,116 @@
+// What came of the grace. It is worded here, once, so that all nodes print the same text.
+import { groupBy } from "../base/lists.ts";
+import { formatRuns, joinRuns, lines, printable, range, type Run } from "../base/text.ts";
+import { findSignature, matchSignature } from "../blame/signatures.ts";
+
+export const OUTCOMES = ["exited", "unhandled", "failed", "killed"] as const;
+export const MAX_STOP_GROUPS = 16;
+export const MAX_RUNS = 4096;
+export const MAX_PATHS = 64;
+export const MAX_DETAIL_LENGTH = 300;
+const MAX_SHOWN = 8;
+
+interface Outcome {
+  outcome: (typeof OUTCOMES)[number];
+  /** For `failed` the error, and for `unhandled` the folder of a save that it finished first. */
+  detail: string | null;
+}
+
+export interface WorkerOutcome extends Outcome {
+  rank: number;
+  unfinishedWrites: string[];
+}
+
+/** Workers that fared alike are one group, so that a large job's summary is a small message. */
+export interface StopSummary {
+  groups: (Outcome & { runs: Run[] })[];
+  unfinishedWrites: string[];
+}
+
+export function summarizeStop(
+  workers: readonly (Outcome & { rank: number })[],
+  unfinishedWrites: string[],
+): StopSummary {
+  const groups = workers.map(({ rank, outcome, detail }) => ({
+    outcome,
+    detail,
+    runs: [[rank, rank] satisfies Run],
+  }));
+  return mergeStops([{ groups, unfinishedWrites }]);
+}
+
+export function mergeStops(parts: readonly StopSummary[]): StopSummary {
+  const alike = (groups: StopSummary["groups"]): StopSummary["groups"] =>
+    groupBy(groups, ({ outcome, detail }) => `${outcome} ${detail}`).map((same) => ({
+      ...same[0],
+      runs: joinRuns(same.flatMap(({ runs }) => runs)).slice(0, MAX_RUNS),
+    }));
+  const all = alike(parts.flatMap(({ groups }) => groups));
+  const detailed = MAX_STOP_GROUPS - OUTCOMES.length;
+  const groups = alike(all.map((each, at) => (at < detailed ? each : { ...each, detail: null })));
+  const paths = new Set(parts.flatMap(({ unfinishedWrites }) => unfinishedWrites));
+  return {
+    groups: OUTCOMES.flatMap((outcome) => groups.filter((each) => each.outcome === outcome)),
+    unfinishedWrites: [...paths].sort().slice(0, MAX_PATHS),
+  };
+}
+
+export function workersOf({ groups }: StopSummary): (Outcome & { rank: number })[] {
+  return groups
+    .flatMap(({ runs, ...outcome }) =>
+      runs.flatMap(([first, last]) =>
+        range(last - first + 1).map((at) => ({ rank: first + at, ...outcome })),
+      ),
+    )
+    .sort((a, b) => a.rank - b.rank);
+}
+
+/** The last line that names an exception. Secondary failures get one wording, so that they group. */
+export function lastErrorLine(text: string): string | undefined {
+  const isError = (line: string): boolean =>
+    /^(\[\w+\]:? ?)?[\w.]*(Error|Exception)(:|$)/.test(line.slice(0, MAX_DETAIL_LENGTH));
+  const line = lines(text).findLast(isError);
+  const signature = findSignature(matchSignature(line ? [line] : []));
+  if (signature?.isSecondary) return signature.meaning;
+  return line && printable(line.replace(/^\[\w+\]:? ?/, ""), MAX_DETAIL_LENGTH - 3);
+}
+
+export function describeStop({ groups, unfinishedWrites }: StopSummary): string {
+  const paths = unfinishedWrites.slice(0, MAX_SHOWN).map((each) => printable(each, 1000));
+  const more = unfinishedWrites.length - paths.length;
+  const hasKilled = groups.some(({ outcome }) => outcome === "killed");
+  const hasSavedNothing = groups.every(({ outcome, detail }) => outcome === "unhandled" && !detail);
+  const fixes = [
+    hasKilled && "raise --grace, and the pod's terminationGracePeriodSeconds with it",
+    paths.length > 0 &&
+      "don't resume from what is half written; --before-restart can move it aside",
+    hasSavedNothing && "to save at a stop, handle SIGTERM in the script, or see --save-on-stop",
+  ];
+  return [
+    "what came of the stop:",
+    ...groups.map((group) => `${nameRuns(group.runs)} ${describeOutcome(group)}`),
+    ...paths.map((each) => `left half written: ${each}`),
+    ...(more > 0 ? [`and ${more} more, which the report lists`] : []),
+    ...fixes.flatMap((fix) => (fix ? `fix: ${fix}` : [])),
+  ].join("\n  ");
+}
+
+function describeOutcome({ outcome, detail }: Outcome): string {
+  switch (outcome) {
+    case "exited":
+      return "exited within the grace";
+    case "unhandled":
+      return detail
+        ? `had no SIGTERM handler, but first finished the save in progress, in ${detail}`
+        : "had no SIGTERM handler, and saved nothing";
+    case "failed":
+      return `failed during the grace${detail ? `: ${detail}` : ""}`;
+    case "killed":
+      return "had not finished when the grace ended, and got killed";
+  }
+}
+
+function nameRuns(runs: readonly Run[]): string {
+  const text = formatRuns(runs.slice(0, MAX_SHOWN)) + (runs.length > MAX_SHOWN ? " and more" : "");
+  return `${/^\d+$/.test(text) ? "rank" : "ranks"} ${text}`;
+}
