@@ -54,7 +54,10 @@ export async function manyStacks(): Promise<Row[]> {
   const master = new Run([AGENT, "cat"], { ...job, TRAINAGENT_TOKEN: TOKEN });
   await master.printed(/waiting/);
   const join = (nodeRank: number): Promise<Peer> =>
-    arrive(nodeRank, NODE_COUNT, port, (method) => samplesOf(nodeRank, method === STACKS.name));
+    arrive(nodeRank, NODE_COUNT, port, (method) => ({
+      ...samplesOf(nodeRank, method === STACKS.name),
+      quietMs: 0,
+    }));
   const peers = await Promise.all(await callAll(NODE_COUNT, join));
   // Real nodes' heartbeats are spread over time.
   let turn = 0;

@@ -11,7 +11,7 @@ import { lastError, uncaughtError } from "../agent/blame/error-lines.ts";
 import { readLauncherLog } from "../agent/blame/launcher-log.ts";
 import { FIRST_REPORT } from "../agent/job/state/leader.ts";
 import { readNodeReport } from "../agent/job/state/messages.ts";
-import { MAX_FRAMES, readFaulthandler } from "../agent/ranks/frames.ts";
+import { MAX_FRAMES, formatFrames, parseFaulthandler } from "../agent/ranks/frames.ts";
 import { shellSplit } from "../agent/settings/shell-split.ts";
 import { inContainer, twoNodes } from "./support/container.ts";
 import cases from "./topology/cases.json";
@@ -122,7 +122,7 @@ test("whatever a worker prints, node 0 accepts the report that is made of it", (
       const cause = { kind: "failed", nodeRank: 1, nodeName: "b", ...each, status };
       expect(readNodeReport({ ...FIRST_REPORT, cause })?.cause).toEqual(cause);
     }
-    expect(readFaulthandler(stderr).length).toBeLessThanOrEqual(MAX_FRAMES);
+    expect(formatFrames(parseFaulthandler(stderr)).length).toBeLessThanOrEqual(MAX_FRAMES);
   });
   fc.assert(property, { ...RUNS, numRuns: 10 * RUNS.numRuns });
 });

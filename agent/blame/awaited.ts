@@ -1,12 +1,17 @@
 // Turns a standstill into the cause of an attempt's end.
-import { keyFrames, MAX_FRAMES, MAX_GROUPS } from "../ranks/frames.ts";
+import { printable } from "../base/text.ts";
+import { MAX_FRAMES } from "../ranks/frames.ts";
 import type { NodeSamples, RankSample } from "../stalls/samples.ts";
-import { groupJobStacks } from "../stalls/stacks.ts";
-import { awaitedRanks, findStandstill, type Standstill } from "../stalls/standstill.ts";
+import { groupJobStacks, keyFrames } from "../stalls/stacks.ts";
+import { awaitedRanks, findStandstill } from "../stalls/standstill.ts";
+import type { Timeout } from "../stalls/survey.ts";
 import { describeStandstill } from "../stalls/wording.ts";
 import { isOnlyLogged, isSecondary, type Cause, type NodeIdentity } from "./cause.ts";
 import { MAX_LINES } from "./error-lines.ts";
 import { findSignature } from "./signatures.ts";
+
+export const MAX_GROUPS = 8;
+export const MAX_RANGES_LENGTH = 120;
 
 /** A collective that fails is an error of the ranks that waited. This finds the rank that they waited for. */
 export function blameAwaited(
@@ -40,27 +45,25 @@ export function blameAwaited(
   };
 }
 
-/** For `--stall-timeout`. */
-export function stallCause(
-  standstill: Standstill,
-  nodes: readonly NodeSamples[],
+export function timeoutCause(
+  { clock, idleMs, standstill, nodes }: Timeout,
   names: readonly string[],
 ): Cause {
-  const [culprit] = awaitedRanks(standstill);
-  const stacks = groupJobStacks(nodes, standstill).slice(0, MAX_GROUPS);
-  return {
-    kind: "hung",
-    idleMs: standstill.idleMs,
-    stacks: stacks.map(({ ranks, count, frames }) => ({
-      ranks,
+  const stacks = groupJobStacks(nodes, standstill)
+    .filter(({ frames, isAwaited }) => frames.length > 0 || isAwaited)
+    .slice(0, MAX_GROUPS)
+    .map(({ ranks, count, frames }) => ({
+      ranks: printable(ranks, MAX_RANGES_LENGTH - 3),
       count,
       frames: frames.slice(0, MAX_FRAMES),
-    })),
-    stall: {
-      message: describeStandstill(standstill),
-      awaited: culprit && identify(culprit, names),
-    },
+    }));
+  if (clock === "output" || !standstill) return { kind: "hung", idleMs, stacks };
+  const [culprit] = awaitedRanks(standstill);
+  const stall = {
+    message: describeStandstill(standstill),
+    awaited: culprit && identify(culprit, names),
   };
+  return { kind: "hung", idleMs, stacks, stall };
 }
 
 function identify(
@@ -77,5 +80,5 @@ function stackOf(
 ): string[] | undefined {
   const node = nodes.find(({ ranks }) => ranks[0]?.nodeRank === nodeRank);
   const frames = node?.stacks.find(({ ranks }) => ranks.includes(rank))?.frames;
-  return frames && (frames.length > MAX_LINES ? keyFrames({ frames }) : frames);
+  return frames && (frames.length > MAX_LINES ? keyFrames(frames) : frames);
 }

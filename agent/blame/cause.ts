@@ -1,7 +1,14 @@
-// Why an attempt ended badly, and which of several reasons came first.
-import type { StackGroup } from "../ranks/frames.ts";
+// Why an attempt ended badly.
+import { EXIT } from "../base/errors.ts";
+import type { StackGroup } from "../stalls/stacks.ts";
 import { HEADER } from "./output-lines.ts";
 import { findSignature } from "./signatures.ts";
+
+/** Each is a status, and the code that a shell makes of it. */
+export const KILLED = [-9, 137];
+export const TERMINATED = [-15, 143];
+/** A launcher that exits with -9 gives this. */
+const KILLED_AS_BYTE = 247;
 
 /** How a worker, or the command as a whole, ended. */
 export interface Failure {
@@ -26,6 +33,8 @@ export type Cause =
   | ({ kind: "lost"; link: "closed" | "silent" } & NodeIdentity)
   | { kind: "hung"; idleMs: number; stacks: StackGroup[]; stall?: Stall };
 
+export type FailedCause = Extract<Cause, { kind: "failed" }>;
+
 /** Marks a rank that did not fail itself, but made another rank's collective fail. */
 interface Awaited {
   message: string;
@@ -39,55 +48,12 @@ interface Stall {
   awaited?: NodeIdentity & { rank: number };
 }
 
-const PRIORITY = { none: 0, some: 1, unexplained: 2, logged: 3, secondary: 4 };
-/** What Python and C++ make of any error, also of a secondary one that a script has caught. */
-const GENERIC_STATUSES = [1, -6];
-
 export const isSecondary = ({ signature }: Pick<Failure, "signature">): boolean =>
   findSignature(signature)?.isSecondary === true;
 
 /** True for a worker that logged an exception and then exited with 0. */
 export const isOnlyLogged = ({ status, lines }: Failure): boolean =>
   status === 0 && lines[0] === HEADER;
-
-/** How likely this is to be a mere consequence of something else. */
-export function priorityOfFailure(failure: Failure): number {
-  if (isSecondary(failure)) return PRIORITY.secondary;
-  if (isOnlyLogged(failure)) return PRIORITY.logged;
-  if (failure.status === null) return PRIORITY.some;
-  const isExplained =
-    failure.signature !== null || failure.lines.some((line) => /error|exception/i.test(line));
-  return isExplained || !GENERIC_STATUSES.includes(failure.status)
-    ? PRIORITY.none
-    : PRIORITY.unexplained;
-}
-
-function priorityOf(cause: Cause): number {
-  if (cause.kind === "failed") return cause.awaited ? PRIORITY.some : priorityOfFailure(cause);
-  // Silence may be the agents' link alone, with the training behind it in good health.
-  return cause.kind === "lost" && cause.link === "silent" ? PRIORITY.some : PRIORITY.none;
-}
-
-/** The one with the best priority, and of those the earliest in the list. No clock is compared with another. */
-export function likeliestRootCause<T>(
-  inOrder: readonly T[],
-  priority: (each: T) => number,
-): T | undefined {
-  return inOrder.reduce<T | undefined>(
-    (best, each) => (best === undefined || priority(each) < priority(best) ? each : best),
-    undefined,
-  );
-}
-
-export function rootCause(inOrder: readonly (Cause | null)[]): Cause | null {
-  const causes = inOrder.filter((each) => each !== null);
-  return likeliestRootCause(causes, priorityOf) ?? null;
-}
-
-/** A node whose link is down may yet come back, so it is preferred only to a secondary failure. */
-export function blameUnreachable(cause: Cause | null, unreachable?: Cause): Cause | null {
-  return cause && unreachable && priorityOf(cause) === PRIORITY.secondary ? unreachable : cause;
-}
 
 export function mayRestartHelp(cause: Cause): boolean {
   return (
@@ -99,4 +65,11 @@ export function mayRestartHelp(cause: Cause): boolean {
 
 export function exitCodeOf(status: number): number {
   return status < 0 ? 128 - status : status;
+}
+
+/** Only what a launcher makes of a failure is replaced. Any other code is a script's own word. */
+export function exitCodeFor(commandStatus: number, { status }: Pick<Failure, "status">): number {
+  if (status === null && [...KILLED, KILLED_AS_BYTE].includes(commandStatus)) return EXIT.failure;
+  const isLaunchers = commandStatus === 1 || commandStatus === (status ?? 0) + 256;
+  return exitCodeOf(isLaunchers && status ? status : commandStatus);
 }

@@ -1,7 +1,7 @@
 // Finds a worker's own error in output that it may share with other workers and their launcher.
 import { LOG_FORMATS } from "../launchers/index.ts";
 import type { OutputText } from "../output/tail.ts";
-import { isSecondary, likeliestRootCause, type Failure } from "./cause.ts";
+import { isSecondary, type Failure } from "./cause.ts";
 import { findClues, withoutRepeats } from "./clues.ts";
 import { diagnose, markGuess } from "./diagnosis.ts";
 import {
@@ -48,11 +48,11 @@ export type Explanation = Pick<Failure, "rank" | "lines" | "signature" | "isGues
 
 /** The exceptions that PyTorch marked as uncaught, the least likely to be secondary first. */
 export function uncaughtError(output: OutputText, rank?: number): Explanation | undefined {
-  return likeliestRootCause(uncaughtErrors(output, rank), secondaryLast);
+  return firstOwn(uncaughtErrors(output, rank));
 }
 
 /** The last of them for each rank. */
-export function uncaughtErrors(output: OutputText, only?: number): Explanation[] {
+function uncaughtErrors(output: OutputText, only?: number): Explanation[] {
   const byRank = new Map<number, string[]>();
   for (const line of [...linesOf(output.stdout), ...linesOf(output.stderr)]) {
     const { rank, text } = splitRank(line);
@@ -98,7 +98,7 @@ export function lastError(
       distance > FINAL_LINES || isOfThread,
     ),
   );
-  const error = likeliestRootCause(errors, secondaryLast);
+  const error = firstOwn(errors);
   if (error) return error;
   if (alarming.length === 0)
     return { rank, lines: quoteLog(stderr.others.slice(-LAST_LINES), null), signature: null };
@@ -197,6 +197,7 @@ function withMessage(chain: Raised[], around: readonly string[]): Raised[] {
 
 const streamsOf = ({ stdout, stderr }: OutputText, rank: number | null): string[][] =>
   [stdout, stderr].map((text) => plainLines(text, rank));
-const secondaryLast = (error: Explanation): number => (isSecondary(error) ? 1 : 0);
+const firstOwn = (errors: Explanation[]): Explanation | undefined =>
+  errors.find((each) => !isSecondary(each)) ?? errors[0];
 const isLaunchers = ({ chain }: Traceback): boolean =>
   chain.some(({ frames }) => frames.some(([file = ""]) => LAUNCHER_FILE.test(file)));

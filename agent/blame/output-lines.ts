@@ -2,6 +2,7 @@
 // kind of traceback in Python's own form.
 import { stripVTControlCharacters } from "node:util";
 import { LOG_FORMATS } from "../launchers/index.ts";
+import { isOwnFile } from "../ranks/frames.ts";
 
 const MAX_SEARCHED_LENGTH = 2000;
 /** Where its output is no terminal, rich wraps a message at this width. */
@@ -11,7 +12,6 @@ export const HEADER = "Traceback (most recent call last):";
 export const TRACEBACK = /Traceback \(most recent call last\):( \(RANK \d+\))?$/;
 /** A frame of faulthandler's, which has no comma before `in`. */
 export const DUMPED_FRAME = /^ {2}File ".*", line \d+ in /;
-const LIBRARY_FRAME = /File "(<|.*(-packages\/|\/lib\/python[\d.]+\/|\/torchinductor_))/;
 
 /** PyTorch puts it before an uncaught exception, and before its own C++ messages. */
 const RANK_PREFIX = /^\[rank(\d+)\]: ?/;
@@ -36,7 +36,7 @@ const NOISE = anyOf([
   / NCCL INFO |NCCL WARN .*(Failed to open lib|\[(Proxy )?Service|aws-ofi-nccl initialization)/,
 ]);
 
-export const isOwnFrame = (line: string): boolean => !LIBRARY_FRAME.test(line);
+export const isOwnFrame = (line: string): boolean => isOwnFile(line.replace(/^.*?File "/, ""));
 
 /** Each update of a progress bar is a line, since each shows that the work went on. */
 export function linesOf(text: string): string[] {

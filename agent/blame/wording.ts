@@ -1,7 +1,7 @@
 // Every cause is worded here, once, so that all nodes print the same text.
 import { constants } from "node:os";
 import { formatDuration, printable } from "../base/text.ts";
-import { describeGroup, nameRanks, keyFrames } from "../ranks/frames.ts";
+import { describeGroup, nameRanks, keyFrames } from "../stalls/stacks.ts";
 import type { Category } from "./catalogue/signature.ts";
 import { isOnlyLogged, type Cause, type Failure } from "./cause.ts";
 import { MAX_LINE_LENGTH } from "./error-lines.ts";
@@ -79,7 +79,10 @@ function details(cause: Cause): string[] {
   if (cause.kind === "failed") return cause.lines;
   return (cause.kind === "hung" ? cause.stacks : [])
     .filter(({ frames }) => frames.length > 0)
-    .flatMap((group) => [`${nameRanks(group)}:`, ...keyFrames(group).map((each) => `  ${each}`)]);
+    .flatMap((group) => [
+      `${nameRanks(group)}:`,
+      ...keyFrames(group.frames).map((each) => `  ${each}`),
+    ]);
 }
 
 /** To fit `maxBytes`, the quoted lines are cut shorter and shorter. */

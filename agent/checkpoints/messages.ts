@@ -1,24 +1,17 @@
 // The requests of --save-on-stop and --auto-resume: with the hook, and between agents.
 import * as v from "valibot";
-import type { Method } from "../rpc/requests.ts";
+import { notice, type Method } from "../rpc/requests.ts";
 import { count, line } from "../rpc/schemas.ts";
 
-const fromHook = <P>(name: string, params: v.GenericSchema<unknown, P>): Method<P, null> => ({
-  name,
-  params,
-  result: v.null(),
-  timeoutMs: 0,
-});
-
-export const TRAINER_STARTED = fromHook("trainer-started", v.null());
+export const TRAINER_STARTED = notice("trainer-started", v.null());
 /** A line for the log. One with a fix is a warning. */
-export const CHECKPOINT_NOTE = fromHook(
+export const CHECKPOINT_NOTE = notice(
   "checkpoint-note",
   v.object({ text: line(2000), fix: v.nullable(line(500)) }),
 );
 /** The rank then takes orders on this connection, for as long as its Trainer runs. */
-export const RANK_CAN_SAVE = fromHook("rank-can-save", v.object({ pid: count, worldSize: count }));
-export const RANK_SIGNALLED = fromHook("rank-signalled", v.object({ pid: count }));
+export const RANK_CAN_SAVE = notice("rank-can-save", v.object({ pid: count, worldSize: count }));
+export const RANK_SIGNALLED = notice("rank-signalled", v.object({ pid: count }));
 
 const order = v.variant("type", [
   /** Wait at the next save point that is not behind `furthest`. */

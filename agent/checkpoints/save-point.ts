@@ -1,6 +1,5 @@
 import { greatest, least } from "../base/lists.ts";
 import { pause } from "../base/waiting.ts";
-import type { JobAnswer } from "../peers/peers.ts";
 import type { Order, Positions } from "./messages.ts";
 
 const ROUND_MS = 20;
@@ -10,13 +9,14 @@ const ROUND_MS = 20;
  * and those that are behind it go on. A rank never goes back, so an old answer is safe to use.
  */
 export async function findSavePoint(
-  orderAll: (order: Order) => Promise<JobAnswer<Positions[]>>,
+  /** Gives undefined if some node has not answered. */
+  orderAll: (order: Order) => Promise<Positions | undefined>,
   over: AbortSignal,
 ): Promise<void> {
   for (let furthest = 0; !over.aborted; await pause(ROUND_MS, over)) {
-    const { result, silentNodes } = await orderAll({ type: "advance", furthest });
-    if (silentNodes > 0) continue;
-    const { ranks, worldSize, ...all } = merge(result);
+    const all = await orderAll({ type: "advance", furthest });
+    if (!all) continue;
+    const { ranks, worldSize } = all;
     if (ranks === 0 || ranks !== worldSize) {
       await orderAll({ type: "give-up" });
       return;

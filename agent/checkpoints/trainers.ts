@@ -2,8 +2,8 @@
 import { withFix } from "../base/errors.ts";
 import { groupBy } from "../base/lists.ts";
 import { withoutRepeats, type Log } from "../base/log.ts";
-import type { Agent } from "../job/agent.ts";
-import type { Endpoint } from "../rpc/requests.ts";
+import type { Channel } from "../peers/gather.ts";
+import type { Endpoint, Handlers } from "../rpc/requests.ts";
 import type { Settings } from "../settings/declaration.ts";
 import * as messages from "./messages.ts";
 import type { Order, Positions } from "./messages.ts";
@@ -21,34 +21,34 @@ export class Trainers {
   private readonly ranks = new Set<Rank>();
   /** The ranks whose save point is being looked for. */
   private readonly stopping = new WeakSet<Rank>();
-  private readonly over = new AbortController();
   private readonly log: Log;
   private isLeading = false;
   private isExplained = false;
 
-  constructor(private readonly agent: Agent) {
-    const log = (this.log = withoutRepeats(agent.init.output.log));
-    agent.commandHandlers
-      .on(messages.TRAINER_STARTED, () => {
-        this.isExplained = true;
-        return null;
-      })
+  constructor(
+    private readonly attempt: {
+      handlers: Handlers;
+      channel: Channel;
+      signal: AbortSignal;
+      log: Log;
+    },
+  ) {
+    const log = (this.log = withoutRepeats(attempt.log));
+    attempt.handlers
+      .on(messages.TRAINER_STARTED, () => void (this.isExplained = true))
       .on(messages.CHECKPOINT_NOTE, ({ text, fix }) => {
         this.isExplained = true;
         if (fix) log.warning(withFix(text, fix));
         else log.info(text);
-        return null;
       })
       .on(messages.RANK_CAN_SAVE, ({ pid, worldSize }, endpoint) => {
         if (endpoint) this.ranks.add({ pid, worldSize, endpoint, position: 1 });
-        return null;
       })
       .on(messages.RANK_SIGNALLED, ({ pid }) => {
         const group = this.groups().find((ranks) => ranks.some((each) => each.pid === pid));
         if (group) void this.save(group);
-        return null;
       });
-    agent.peers.handlers
+    attempt.channel
       .on(messages.ORDER_NODE, (order) =>
         this.order(this.groups().filter(spansNodes).flat(), order),
       )
@@ -62,16 +62,13 @@ export class Trainers {
    * Comes before the workers' signal. Only a stop that was asked for saves: after a failure a rank
    * is missing, or its weights are not worth keeping.
    */
-  async beforeStop(): Promise<void> {
-    const { init, status } = this.agent;
-    if (init.signals.stop.aborted || status.cause?.kind === "stopped")
-      for (const group of this.groups()) void this.save(group);
+  async beforeStop(isAskedFor: boolean): Promise<void> {
+    if (isAskedFor) for (const group of this.groups()) void this.save(group);
     else await this.order([...this.ranks], { type: "release" });
   }
 
   /** `hasHook` is false where another warning has said that the settings have no effect. */
-  close({ saveOnStop, autoResume }: Settings, hasHook: boolean): void {
-    this.over.abort();
+  warnIfUnused({ saveOnStop, autoResume }: Settings, hasHook: boolean): void {
     const asked = [saveOnStop, autoResume].filter(({ value }) => value);
     if (asked.length === 0 || !hasHook || this.isExplained) return;
     const names = asked.map(({ source }) => source).join(" and ");
@@ -87,26 +84,20 @@ export class Trainers {
   private async save(group: Rank[]): Promise<void> {
     if (group.every((each) => this.stopping.has(each))) return;
     for (const each of group) this.stopping.add(each);
-    if (!spansNodes(group)) {
-      const orderAll = async (order: Order): Promise<{ result: Positions[]; silentNodes: 0 }> => ({
-        result: [await this.order(group, order)],
-        silentNodes: 0,
-      });
-      return findSavePoint(orderAll, this.over.signal);
-    }
-    const answer = await this.agent.peers.ask(0, messages.FIND_SAVE_POINT, null);
+    const { channel, signal } = this.attempt;
+    if (!spansNodes(group)) return findSavePoint((order) => this.order(group, order), signal);
+    const answer = await channel.ask(0, messages.FIND_SAVE_POINT, null);
     if (answer === undefined) await this.order(group, { type: "give-up" });
   }
 
   private async lead(): Promise<void> {
-    const { peers } = this.agent;
-    if (this.isLeading || !peers.isLeader) return;
+    const { channel, signal } = this.attempt;
+    if (this.isLeading || !channel.isLeader) return;
     this.isLeading = true;
     await findSavePoint(async (order) => {
-      const answer = await peers.askEach(messages.ORDER_NODE, order);
-      // Without links the other nodes will never answer.
-      return peers.links ? answer : { ...answer, silentNodes: 0 };
-    }, this.over.signal);
+      const { answers, silentNodes } = await channel.gather(messages.ORDER_NODE, order);
+      return silentNodes.length > 0 ? undefined : merge([...answers.values()]);
+    }, signal);
     this.isLeading = false;
   }
 

@@ -59,9 +59,8 @@ export async function examine(
   log: Log,
   triesMaster = true,
 ): Promise<CheckInput> {
-  // Even when nested, the devices are asked again: their health now is the point.
   const [probed, master] = await Promise.all([
-    probe({ ...context, outer: undefined }),
+    probe(context),
     triesMaster ? tryMaster(context) : undefined,
   ]);
   try {

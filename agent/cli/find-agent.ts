@@ -1,10 +1,10 @@
 import { readFileSync } from "node:fs";
 import { parseEnviron } from "../base/bytes.ts";
 import { AgentError, EXIT, orUndefined, withFix } from "../base/errors.ts";
+import { nameNodes } from "../base/rank-groups.ts";
 import type { Env } from "../base/sourced.ts";
-import { plural } from "../base/text.ts";
 import { STATUS, type Status } from "../job/status.ts";
-import { jobWide, type JobAnswer, type Query } from "../peers/peers.ts";
+import { jobWide, type JobAnswer, type Query } from "../peers/gather.ts";
 import { askAgent, listAgents } from "../rpc/sockets.ts";
 
 /** The status of the agent in this container that the caller most likely means. */
@@ -43,8 +43,8 @@ export async function askJob<P, R, W>(
   );
 }
 
-export const describeSilence = (silentNodes: number): string[] =>
-  silentNodes > 0 ? [`${plural(silentNodes, "node")} did not answer`] : [];
+export const describeSilence = (silentNodes: number[]): string[] =>
+  silentNodes.length > 0 ? [`${nameNodes(silentNodes)} did not answer`] : [];
 
 export const NO_RANKS =
   "no worker reports: none runs yet, it is not Python, or it runs without the hook (--no-worker-hook, python -I, or a PYTHONPATH that a script replaced)";

@@ -188,9 +188,8 @@ function formatExports(changes: [name: string, value: string][]): string {
   return changes
     .filter(([name]) => /^[A-Za-z_]\w*$/.test(name))
     .map(([name, value]) => {
-      // With these two, a later `trainagent` in the same shell would take itself for a nested one.
-      if (name === EXPORTED.jobFile || name === EXPORTED.socketKey)
-        return `# ${name} is set by a running agent only\n`;
+      // With it, a later `trainagent` in the same shell would look for a running agent.
+      if (name === EXPORTED.socketKey) return `# ${name} is set by a running agent only\n`;
       const isSecret = hideSecretVariable(name, value) !== value;
       return isSecret ? `# ${name} is a secret\n` : `export ${name}=${shellQuote(value)}\n`;
     })

@@ -1,7 +1,7 @@
 import type { Env } from "../base/sourced.ts";
 import { plural } from "../base/text.ts";
-import { nameRanks } from "../ranks/frames.ts";
 import { STACKS, type JobStacks } from "../stalls/queries.ts";
+import { nameRanks } from "../stalls/stacks.ts";
 import { askJob, describeSilence, findAgent, NO_RANKS } from "./find-agent.ts";
 import type { Arguments } from "./options.ts";
 
@@ -16,7 +16,7 @@ const STATES: Record<string, string> = {
 export async function stacks({ json }: Arguments, env: Env): Promise<string> {
   const { pid } = await findAgent(env);
   const { result, silentNodes } = await askJob(pid, STACKS, null);
-  if (json) return `${JSON.stringify({ ...result, silentNodes }, null, 2)}\n`;
+  if (json) return `${JSON.stringify({ ...result, silentNodes: silentNodes.length }, null, 2)}\n`;
   const { waiting, groups, omittedRanks } = result;
   const paragraphs = [
     ...groups.map(formatGroup),

@@ -1,7 +1,7 @@
 import type { Env } from "../base/sourced.ts";
 import { formatDuration } from "../base/text.ts";
 import type { Status } from "../job/status.ts";
-import { jobWide } from "../peers/peers.ts";
+import { jobWide } from "../peers/gather.ts";
 import { askAgent } from "../rpc/sockets.ts";
 import { RANKS } from "../stalls/queries.ts";
 import { findAgent } from "./find-agent.ts";

@@ -6,7 +6,7 @@ import { formatRanges, plural, printable } from "../base/text.ts";
 import { pause, unlessAborted } from "../base/waiting.ts";
 import { Init } from "../job/init.ts";
 import type { Status } from "../job/status.ts";
-import type { JobAnswer } from "../peers/peers.ts";
+import type { JobAnswer } from "../peers/gather.ts";
 import type { Invocation } from "../prepare/context.ts";
 import { foldRanks } from "../stalls/fold.ts";
 import { RANKS, type RankRow } from "../stalls/queries.ts";

@@ -1,7 +1,6 @@
 // The evidence is worded here, once, and all nodes print the same text.
 import { describeGroups, groupRanks, nameNodes } from "../base/rank-groups.ts";
 import { plural, range } from "../base/text.ts";
-import { likeliestRootCause } from "../blame/cause.ts";
 import { findSignature, matchSignature, type Signature } from "../blame/signatures.ts";
 import { compareNodes } from "../checks/agreement.ts";
 import { fail, ok, skip, warn, type Finding } from "../checks/check.ts";
@@ -186,7 +185,7 @@ function judgeNetwork({ networks }: Evidence): Finding[] {
 /** A failure that quotes the one error most likely to be the root cause. */
 function failure(what: string, trials: readonly Trial[], fix: string, remark = ""): Finding {
   const errors = trials.flatMap((trial) => [...trial.errors].sort(([a], [b]) => a - b));
-  const cause = likeliestRootCause(errors, ([, error]) => (isSecondary(error) ? 1 : 0));
+  const cause = errors.find(([, error]) => !isSecondary(error)) ?? errors[0];
   if (!cause) return fail(what + remark, fix);
   const [node, error] = cause;
   return fail(`${what}${remark}\nnode ${node}: ${error}`, knownFix(error) ?? fix);

@@ -2,7 +2,7 @@
 import type { Log } from "../base/log.ts";
 import { groupRanks, type Group } from "../base/rank-groups.ts";
 import { plural, range } from "../base/text.ts";
-import type { Peers } from "../peers/peers.ts";
+import type { Channel } from "../peers/gather.ts";
 import type { Method } from "../rpc/requests.ts";
 import {
   NODE_INFO,
@@ -40,17 +40,17 @@ export class Rounds {
   private storePort = 0;
 
   constructor(
-    private readonly peers: Peers,
+    private readonly channel: Channel,
     private readonly nodeCount: number,
     private readonly roundMs: number,
     private readonly log: Log,
   ) {}
 
-  async gather(openStore: () => Promise<RoundResult>): Promise<Evidence> {
+  async run(openStore: () => Promise<RoundResult>): Promise<Evidence> {
     const { lost, networks } = this;
-    const infos = await Promise.all(
-      range(this.nodeCount).map((node) => this.ask(node, NODE_INFO, null)),
-    );
+    const { answers, silentNodes } = await this.channel.gather(NODE_INFO, null);
+    const infos = range(this.nodeCount).map((node) => answers.get(node));
+    for (const node of silentNodes) lost.add(node);
     const kinds = groupRanks(infos.map(kindOf));
     const seen = { infos, kinds, lost, networks, alone: [], pairs: [] };
     const fit = kinds[0]?.ranks ?? [];
@@ -83,7 +83,7 @@ export class Rounds {
 
   /** A lost node is still sent the request, in case it can hear, but is not waited for. */
   private async ask<P, R>(node: number, method: Method<P, R>, params: P): Promise<R | undefined> {
-    const asked = this.peers.ask(node, method, params);
+    const asked = this.channel.ask(node, method, params);
     const answer = this.lost.has(node) ? undefined : await asked;
     if (answer === undefined) this.lost.add(node);
     return answer;

@@ -10,6 +10,7 @@ import type { Init } from "../job/init.ts";
 import type { BarrierResult } from "../peers/barrier/client.ts";
 import { EXIT_CODES } from "../peers/barrier/join.ts";
 import type { End } from "../peers/barrier/messages.ts";
+import { Channel } from "../peers/gather.ts";
 import { Peers } from "../peers/peers.ts";
 import { barrierOptions } from "../prepare/barrier-options.ts";
 import type { NodeContext } from "../prepare/context.ts";
@@ -82,10 +83,10 @@ export async function testCluster(
     });
 
   const lead = async (names: string[]): Promise<ClusterReport> => {
-    const rounds = new Rounds(peers, names.length, roundMs, log);
+    const rounds = new Rounds(new Channel(peers), names.length, roundMs, log);
     // The master port is the only one that every platform routes. A lone node takes any.
     const storePort = peers.links ? topology.masterPort.value : 0;
-    const evidence = await rounds.gather(() => allReduce.openStore(storePort, roundMs / 1000));
+    const evidence = await rounds.run(() => allReduce.openStore(storePort, roundMs / 1000));
     const result = judge(evidence, names, settings);
     await rounds.announce(result);
     return reportOf(result);

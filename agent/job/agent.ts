@@ -1,9 +1,8 @@
 import { unlessAborted } from "../base/waiting.ts";
-import { jobWide, Peers } from "../peers/peers.ts";
-import type { Configuration } from "../prepare/context.ts";
+import { Channel, jobWide } from "../peers/gather.ts";
+import { Peers } from "../peers/peers.ts";
 import { Handlers } from "../rpc/requests.ts";
-import { servePrivate, servePublic } from "../rpc/sockets.ts";
-import { EXPORTED } from "../settings/load.ts";
+import { servePublic } from "../rpc/sockets.ts";
 import { RANKS, STACKS } from "../stalls/queries.ts";
 import type { Init } from "./init.ts";
 import { StatusStore } from "./status-store.ts";
@@ -14,32 +13,28 @@ export interface Agent {
   init: Init;
   status: StatusStore;
   peers: Peers;
-  /** What the command's own processes may ask, with `socketKey`. */
-  commandHandlers: Handlers;
-  /** A nested agent has the outer one's. */
-  socketKey: string;
 }
 
-/** Opens the agent's sockets, unless it is nested in another. */
-export function createAgent(init: Init, { outer, env }: Configuration): Agent {
+/** Opens the public socket. Its questions belong to no attempt, so a job that holds can be asked. */
+export function createAgent(init: Init): Agent {
   const status = new StatusStore();
-  const commandHandlers = new Handlers();
   const peers = new Peers();
-  const askRanks = peers.answer(
+  const channel = new Channel(peers);
+  const askRanks = channel.answer(
     RANKS,
     ({ withDevices }) => status.progress?.rows(withDevices) ?? [],
   );
-  const askStacks = peers.answer(
+  const askStacks = channel.answer(
     STACKS,
-    () => status.progress?.stacks() ?? { ranks: [], stacks: [] },
+    () => status.progress?.sampler.freshSamples() ?? { ranks: [], stacks: [] },
   );
-  const publicHandlers = new Handlers()
-    .on(STATUS, () => status.read())
-    .on(jobWide(RANKS), askRanks)
-    .on(jobWide(STACKS), askStacks);
-  if (!outer) servePublic(publicHandlers);
-  const socketKey = outer ? (env[EXPORTED.socketKey] ?? "") : servePrivate(commandHandlers);
-  return { init, status, peers, commandHandlers, socketKey };
+  servePublic(
+    new Handlers()
+      .on(STATUS, () => status.read())
+      .on(jobWide(RANKS), askRanks)
+      .on(jobWide(STACKS), askStacks),
+  );
+  return { init, status, peers };
 }
 
 /** Undefined if the agent is told to stop first. Probes have nothing to save, and are killed. */

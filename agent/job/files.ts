@@ -3,11 +3,8 @@ import { within } from "../base/waiting.ts";
 import { PROGRAM_NAMES } from "../launchers/index.ts";
 import type { Plan } from "../plan/plan.ts";
 import type { NodeContext } from "../prepare/context.ts";
-import { formatJobFile } from "../prepare/job-file.ts";
 import { writeAtomically, writeHook } from "../prepare/work-folder.ts";
 import { findProgram } from "../probe/programs.ts";
-import { Handlers } from "../rpc/requests.ts";
-import { RESTORE_FILES } from "./nested.ts";
 
 /** A shell remembers where it found a shim, and fails if a cleaner has removed that since. */
 const RESTORE_MS = 10_000;
@@ -22,7 +19,7 @@ export class PlanFiles {
 
   constructor(
     private readonly planned: Plan,
-    private readonly context: NodeContext,
+    context: NodeContext,
     private readonly log: Log,
   ) {
     this.shims = PROGRAM_NAMES.filter(
@@ -31,16 +28,13 @@ export class PlanFiles {
   }
 
   async write(): Promise<null> {
-    const { planned, context } = this;
-    const job = { path: planned.jobFile, text: formatJobFile(planned, context.settings) };
-    for (const file of [...Object.values(planned.files), job]) await writeAtomically(file);
+    const { planned } = this;
+    for (const file of Object.values(planned.files)) await writeAtomically(file);
     if (planned.hookFolder) await writeHook(planned.hookFolder, this.shims, this.log);
     return null;
   }
 
-  /** A nested agent asks for this where it finds no job file. */
-  keep(handlers: Handlers): void {
-    handlers.on(RESTORE_FILES, () => this.restore());
+  keep(): void {
     if (this.shims.length > 0) this.timer = setInterval(() => void this.restore(), RESTORE_MS);
   }
 
@@ -49,7 +43,7 @@ export class PlanFiles {
     if (this.restoring) await within(LAST_WRITE_MS, this.restoring);
   }
 
-  private restore(): Promise<null> {
+  restore(): Promise<null> {
     return (this.restoring ??= this.write()
       .catch(() => null)
       .finally(() => (this.restoring = undefined)));

@@ -10,6 +10,7 @@ import type { ProcessTable } from "../os/process-table.ts";
 import { Reaper } from "../os/reaper.ts";
 import type { Signals } from "../os/signals.ts";
 import type { Output } from "../output/output.ts";
+import { EXPORTED } from "../settings/load.ts";
 import { Descendants } from "../stopping/descendants.ts";
 import { killDescendants } from "../stopping/order.ts";
 import { Training, type RunResult, type TrainingOptions } from "./training.ts";
@@ -20,7 +21,7 @@ const KILL_PROBES_MS = 500;
 
 /** The agent as an init: it runs one command, and answers for everything that descends from it. */
 export class Init {
-  private readonly libc: Libc | undefined;
+  readonly libc: Libc | undefined;
   private readonly reaper: Reaper | undefined;
   private readonly descendants: Descendants;
   private readonly log: Log;
@@ -33,7 +34,8 @@ export class Init {
   ) {
     this.log = output.log;
     this.libc = loadLibc(env);
-    this.reaper = this.libc && new Reaper(this.libc);
+    // Inside a job, the orphans are for that job's agent to collect.
+    this.reaper = this.libc && !env[EXPORTED.socketKey] ? new Reaper(this.libc) : undefined;
     this.descendants = new Descendants(signals, this.log, this.libc);
   }
 
@@ -58,9 +60,9 @@ export class Init {
   /** Starts the command with its output relayed. It is for the caller to stop it. */
   start(options: TrainingOptions): Training {
     const { signals, output, descendants, libc, reaper } = this;
-    this.training = new Training({ signals, output, descendants, libc, reaper }, options);
-    signals.onForward = (signal) => descendants.forward(signal);
-    return this.training;
+    const training = new Training({ signals, output, descendants, libc, reaper }, options);
+    signals.onForward = (signal) => descendants.forward(signal, training.ranks);
+    return (this.training = training);
   }
 
   /** For a command that has no peers to consider. */

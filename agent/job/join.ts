@@ -17,8 +17,8 @@ import type { Agent } from "./agent.ts";
 const ANNOUNCE_CHECK_MS = 15_000;
 const ANNOUNCE_OTHER_FAULT_MS = 3000;
 
-export function hasBarrier({ outer, settings, argv }: Configuration, topology: Topology): boolean {
-  const takesPart = !outer && !settings.bypass.value && argv.length > 0;
+export function hasBarrier({ settings, argv }: Configuration, topology: Topology): boolean {
+  const takesPart = !settings.bypass.value && argv.length > 0;
   return takesPart && topology.nodeCount.value > 1 && !topology.elastic;
 }
 

@@ -2,10 +2,10 @@
 import { withFix } from "../base/errors.ts";
 import { formatDuration } from "../base/text.ts";
 import { unlessAborted, within } from "../base/waiting.ts";
-import type { Cause } from "../blame/cause.ts";
-import { inheritedEnv, type Plan } from "../plan/plan.ts";
+import { inheritedEnv } from "../plan/plan.ts";
 import type { NodeContext } from "../prepare/context.ts";
 import { EXPORTED } from "../settings/load.ts";
+import type { Topology } from "../topology/topology.ts";
 import type { Init } from "./init.ts";
 
 /** An attempt that fails within this time has likely met the same fault as the one before. */
@@ -18,28 +18,11 @@ export function restartDelayMs(baseMs: number, earlyFailures: number): number {
   return Math.min(baseMs * 2 ** (earlyFailures - 2), Math.max(baseMs, MAX_RESTART_DELAY_MS));
 }
 
-/** How long an attempt trained in good health. Its stop, and a hang or stall before that, don't count. */
-export class HealthyTime {
-  private readonly startedAt = performance.now();
-  private ended: { ms: number; stalledMs: number } | undefined;
-
-  constructor(private readonly readStalledMs: () => number) {}
-
-  end(): { ms: number; stalledMs: number } {
-    const ms = performance.now() - this.startedAt;
-    return (this.ended ??= { ms, stalledMs: this.readStalledMs() });
-  }
-
-  before(cause: Cause | null): number {
-    const { ms, stalledMs } = this.end();
-    return ms - Math.max(stalledMs, cause?.kind === "hung" ? cause.idleMs : 0);
-  }
-}
-
 /** Runs `--before-restart`. The restart goes ahead whatever comes of it. */
 export async function runBeforeRestart(
   { settings, env }: NodeContext,
-  { attempt, topology }: Plan,
+  topology: Topology,
+  attempt: number,
   report: string,
   init: Init,
 ): Promise<void> {
@@ -54,7 +37,7 @@ export async function runBeforeRestart(
       ...inheritedEnv(env),
       NODE_RANK: String(topology.nodeRank.value),
       NNODES: String(topology.nodeCount.value),
-      [EXPORTED.attempt]: String(attempt.number),
+      [EXPORTED.attempt]: String(attempt),
       [EXPORTED.report]: report,
     },
     graceMs: grace.value,

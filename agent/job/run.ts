@@ -19,22 +19,32 @@ import {
 import { claimWorkFolder, inTime } from "../prepare/work-folder.ts";
 import { whyNotRunnable } from "../probe/runnable.ts";
 import { listAgents } from "../rpc/sockets.ts";
+import { runClient } from "../scripts/client.ts";
+import type { LaunchRequest } from "../scripts/protocol.ts";
 import type { Settings } from "../settings/declaration.ts";
+import { EXPORTED } from "../settings/load.ts";
 import { createAgent, unlessStopped, type Agent } from "./agent.ts";
-import { Attempts } from "./attempts.ts";
 import type { Init } from "./init.ts";
+import { Job } from "./job.ts";
 import { announceFailure, announceSuccess } from "./join.ts";
 import { serveMetrics } from "./metrics.ts";
-import { restoreJobFile } from "./nested.ts";
 import { TERMINATION_LOG_BYTES, writeTerminationLog } from "./reports/write.ts";
 
 /** The main job, from the container's start to its exit code. */
 export async function run(invocation: Invocation, init: Init): Promise<number> {
   const { output, signals } = init;
-  await restoreJobFile(invocation.env);
+  const { flags, argv: words, env: own } = invocation;
+  const key = own[EXPORTED.socketKey];
+  if (key)
+    return runClient(
+      key,
+      { flags: flags as LaunchRequest["flags"], argv: words, env: own, cwd: process.cwd() },
+      { signals, libc: init.libc, log: output.log },
+    );
+
   const loaded = loadConfiguration(invocation);
   let { configuration } = loaded;
-  const agent = createAgent(init, configuration);
+  const agent = createAgent(init);
   output.format = configuration.settings.logFormat.value;
 
   let code: number;
@@ -66,7 +76,7 @@ export async function run(invocation: Invocation, init: Init): Promise<number> {
     if (!configuration.settings.holdOnFailure.value) await telling;
     code = failure.exitCode;
   }
-  if (code !== EXIT.success && !configuration.outer) writeLastError(configuration.settings, agent);
+  if (code !== EXIT.success) writeLastError(configuration.settings, agent);
   const exitCode = signals.stop.aborted
     ? EXIT.stopped
     : await holdIfAsked(code, configuration, agent);
@@ -121,7 +131,7 @@ async function train(configuration: Configuration, agent: Agent): Promise<number
     inTime(claimed, workDir?.value ?? "the temporary folder", probeTimeout.value),
     init,
   );
-  return workFolder ? new Attempts(context, topology, workFolder, agent).run() : EXIT.stopped;
+  return workFolder ? new Job(context, topology, workFolder, agent).run() : EXIT.stopped;
 }
 
 function writeLastError(settings: Settings, { init, status: { lastCause } }: Agent): void {

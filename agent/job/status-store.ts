@@ -1,7 +1,7 @@
 import type { Cause } from "../blame/cause.ts";
 import { headline } from "../blame/wording.ts";
 import { NO_FINDINGS } from "../stalls/findings.ts";
-import { ProgressWatch } from "../stalls/watch.ts";
+import type { ProgressWatch } from "../stalls/watch.ts";
 import type { Metrics } from "./metrics.ts";
 import type { AttemptMachine } from "./state/machine.ts";
 import type { NodeReport } from "./state/messages.ts";
@@ -9,7 +9,6 @@ import type { Phase, Status } from "./status.ts";
 
 const PHASE_OF: Record<NodeReport["stage"], Phase> = {
   training: "training",
-  frozen: "stopping",
   stopping: "stopping",
   ended: "finishing",
   leaving: "finishing",
@@ -25,41 +24,36 @@ export class StatusStore {
   lastCause: Cause | null = null;
   /** True once every node is known to have ended well. */
   isJobFinished = false;
-  /** The latest attempt's, if its workers have the hook. */
+  /** The latest attempt's. */
   progress: ProgressWatch | undefined;
   private phase: Phase = "starting";
-  private running: { machine: AttemptMachine; output: { idleMs?: number } } | undefined;
+  private machine: AttemptMachine | undefined;
 
   enter(phase: Phase): void {
     this.phase = phase;
-    this.running = undefined;
+    this.machine = undefined;
     this.waitingFor = null;
   }
 
-  follow(machine: AttemptMachine, output: { idleMs?: number }): void {
+  follow(machine: AttemptMachine): void {
     this.enter("training");
-    this.running = { machine, output };
-  }
-
-  /** Why the running attempt is being stopped, once node 0 has said so. */
-  get cause(): Cause | null {
-    return this.running?.machine.jobState?.cause ?? null;
+    this.machine = machine;
   }
 
   readMetrics(): Metrics {
     const { progress } = this;
-    const ranks = progress?.ranks.samples(false).ranks ?? [];
-    return { ...this.read(), ranks, stallCount: progress?.log.stallCount ?? 0 };
+    const ranks = progress?.sampler.samples(false).ranks ?? [];
+    return { ...this.read(), ranks, stallCount: progress?.history.stallCount ?? 0 };
   }
 
   read(): Status {
-    const { nodeRank, nodeCount, attempt, maxRestarts, waitingFor, running } = this;
-    const jobState = running?.machine.currentJobState;
-    const ownMs = running?.output.idleMs;
-    const cause = this.cause ?? this.lastCause;
+    const { nodeRank, nodeCount, attempt, maxRestarts, waitingFor, machine, progress } = this;
+    const jobState = machine?.currentJobState;
+    const ownMs = machine && progress?.quietMs;
+    const cause = machine?.jobState?.cause ?? this.lastCause;
     return {
       pid: process.pid,
-      phase: running ? PHASE_OF[running.machine.stage] : this.phase,
+      phase: machine ? PHASE_OF[machine.stage] : this.phase,
       nodeRank,
       nodeCount,
       attempt,
@@ -69,10 +63,10 @@ export class StatusStore {
       waitingFor,
       secondsSinceOutput: seconds(ownMs),
       secondsSinceJobOutput: seconds(
-        jobState && ownMs !== undefined ? Math.min(jobState.idleMs, ownMs) : undefined,
+        jobState && ownMs !== undefined ? Math.min(progress?.jobQuietMs ?? 0, ownMs) : undefined,
       ),
       lastCause: cause && headline(cause),
-      ...(this.progress?.findings ?? NO_FINDINGS),
+      ...(progress?.findings ?? NO_FINDINGS),
     };
   }
 }

@@ -18,7 +18,6 @@ const [P_ALL, P_PID] = [0, 1];
 const CLD_EXITED = 1;
 /** The same on every architecture. glibc has had a wrapper only since 2.36. */
 const SYS_PIDFD_OPEN = 434;
-const RLIMIT_CORE = 4;
 const [WNOHANG, WEXITED, WNOWAIT] = [1, 4, 0x1000000];
 /** `siginfo_t` on 64-bit Linux, counted in 32-bit words. */
 const SIGINFO = { words: 32, code: 2, pid: 4, status: 6 };
@@ -34,7 +33,6 @@ export interface Libc {
   openPid(pid: number): number | undefined;
   /** Makes `descriptor` stand for what `other` stands for. */
   replace(descriptor: number, other: number): void;
-  forbidCore(pid: number): void;
   /** Has the kernel signal a process when this one ends, however it ends, or at the call of the result. */
   signalAtExit(pid: number, signal: number): (() => void) | undefined;
 
@@ -56,7 +54,6 @@ export function loadLibc(env: Env): Libc | undefined {
     const syscall = bind("long syscall(long, long, long)");
     const fcntl = bind("int fcntl(int, int, int)");
     const dup3 = bind("int dup3(int, int, int)");
-    const prlimit = bind("int prlimit(int, int, void *, void *)");
     const pipe = (): [number, number] | undefined => {
       const ends = new Int32Array(2);
       return pipe2(ends, O_CLOEXEC) === 0 ? ([...ends] as [number, number]) : undefined;
@@ -89,9 +86,6 @@ export function loadLibc(env: Env): Libc | undefined {
         return descriptor < 0 ? undefined : descriptor;
       },
       replace: (descriptor, other) => void dup3(other, descriptor, O_CLOEXEC),
-      // A limit of 0 is ignored where cores are piped to a program. One of 1 is not.
-      forbidCore: (pid) => void prlimit(pid, RLIMIT_CORE, BigUint64Array.of(1n, 1n), null),
-
       exit: bind("void _exit(int)"),
     } satisfies Libc;
   });

@@ -201,15 +201,18 @@ export class ProcTable implements ProcessTable {
   private programs = new Map<string, Program>();
   /** Processes older than the agent, as of the last read. A host has hundreds, and none is ours. */
   private strangers = { at: -Infinity, pids: new Set<number>() };
-  /** What ran before the agent was exec'd, such as the `tee` in `> >(tee log)`, is not its to end. */
-  private readonly inherited: ReadonlySet<string> = new Set();
+  private readonly disowned = new Set<string>();
 
   constructor(
     private readonly libc: Libc | undefined,
     /** Where the agent can't adopt orphans, these still find what the command left behind. */
-    private readonly sessions: () => (number | undefined)[],
-  ) {
-    this.inherited = new Set(this.read().map(({ id }) => id));
+    private readonly sessions: () => (number | undefined)[] = () => [],
+    /** The process whose descendants are listed. */
+    private readonly top = process.pid,
+  ) {}
+
+  disown(group: readonly Process[]): void {
+    for (const { id } of group) this.disowned.add(id);
   }
 
   read({ allowStale = false } = {}): Process[] {
@@ -239,10 +242,10 @@ export class ProcTable implements ProcessTable {
       return program;
     };
     const childrenOf = (parent?: Process): Process[] =>
-      (byParent.get(parent?.pid ?? process.pid) ?? []).map(
+      (byParent.get(parent?.pid ?? this.top) ?? []).map(
         ([pid, stat]) => new ProcEntry(pid, stat, parent, programOf(pid, stat)),
       );
-    const all = childrenOf().filter(({ id }) => !this.inherited.has(id));
+    const all = childrenOf().filter(({ id }) => !this.disowned.has(id));
     for (const each of all) {
       for (const child of childrenOf(each)) {
         each.children.push(child);

@@ -9,6 +9,8 @@ export interface ProcessTable {
   read(options?: { allowStale: boolean }): Process[];
   /** Calls back when the process has ended. Gives the function that cancels the call. */
   onExit(each: Process, call: () => void): () => void;
+  /** Leaves these out from now on. */
+  disown(group: readonly Process[]): void;
 }
 
 export interface Process {
@@ -64,3 +66,14 @@ export interface Usage {
 export function ancestorsOf({ parent }: Process): Process[] {
   return parent ? [parent, ...ancestorsOf(parent)] : [];
 }
+
+export function descendantsOf({ children }: Process): Process[] {
+  return children.flatMap((child) => [child, ...descendantsOf(child)]);
+}
+
+export const isAtOrUnder = (each: Process, top: Process): boolean =>
+  [each, ...ancestorsOf(each)].some(({ id }) => id === top.id);
+
+/** True if it is one of `others`, or an ancestor or a descendant of one. */
+export const areRelated = (each: Process, others: readonly Process[]): boolean =>
+  others.some((other) => isAtOrUnder(each, other) || isAtOrUnder(other, each));

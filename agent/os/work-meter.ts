@@ -44,7 +44,3 @@ export class WorkMeter {
     };
   }
 }
-
-export function descendantsOf({ children }: Process): Process[] {
-  return children.flatMap((child) => [child, ...descendantsOf(child)]);
-}

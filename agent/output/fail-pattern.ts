@@ -12,9 +12,10 @@ const SILENCE_MS = 500;
 const END_LENGTH = 200;
 const QUOTED_LENGTH = 120;
 
+export type OnMatch = (line: string, rank: number | null) => void;
+
 /** Looks for the first line that matches `--fail-pattern`. */
 export class FailPattern {
-  onMatch: ((line: string, rank: number | null) => void) | undefined;
   private readonly flushes: (() => void)[] = [];
   private restUntil = 0;
   private hasWarned = false;
@@ -22,6 +23,7 @@ export class FailPattern {
 
   constructor(
     private readonly pattern: RegExp,
+    private readonly onMatch: OnMatch,
     private readonly log: Log,
   ) {}
 
@@ -63,7 +65,7 @@ export class FailPattern {
     this.hasMatched = true;
     const before = text.slice(Math.max(0, index - QUOTED_LENGTH), index).split(/[\r\n]/);
     const after = text.slice(index, index + QUOTED_LENGTH).trimEnd();
-    this.onMatch?.(`${before.at(-1)}${/^\s*[^\r\n]*/.exec(after)?.[0]}`.trim(), rank);
+    this.onMatch(`${before.at(-1)}${/^\s*[^\r\n]*/.exec(after)?.[0]}`.trim(), rank);
   }
 
   private warn(): void {

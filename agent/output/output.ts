@@ -48,7 +48,7 @@ export class Output {
 
   constructor() {
     // Loading execa makes Node set shared pipes non-blocking, which would hand EAGAIN to other
-    // writers, such as the script around a nested agent.
+    // writers, such as the script around a `trainagent` line.
     for (const stream of [process.stdout, process.stderr]) {
       (stream as { _handle?: { setBlocking?(on: boolean): void } })._handle?.setBlocking?.(true);
     }

@@ -2,7 +2,7 @@ import { isatty } from "node:tty";
 import type { Env } from "../base/sourced.ts";
 import type { Libc } from "../os/libc.ts";
 import { Activity, type ProgressOptions } from "./activity.ts";
-import { FailPattern } from "./fail-pattern.ts";
+import { FailPattern, type OnMatch } from "./fail-pattern.ts";
 import type { Output, StreamName } from "./output.ts";
 import { Pipe } from "./pipe.ts";
 import { Tail, type Tails } from "./tail.ts";
@@ -19,8 +19,11 @@ export interface OutputChannel {
 /** The way from the children's stdout and stderr to the agent's, and what is kept of it. */
 export class Streams {
   readonly channels: OutputChannel[] = [];
-  readonly activity: Activity;
   readonly failPattern: FailPattern | undefined;
+  /** The command's output, which its workers share. Absent where each has its own. */
+  shared: Tails | undefined;
+  private readonly activity: Activity;
+  private isTimed: boolean;
   /** On a terminal stdout stays one, for colours and full-screen programs. */
   private readonly pipesStdout: boolean;
 
@@ -28,11 +31,14 @@ export class Streams {
     private readonly output: Output,
     private readonly libc: Libc | undefined,
     private readonly env: Env,
-    private readonly progress: ProgressOptions | undefined,
+    progress: ProgressOptions | undefined,
     readRedirected: () => number,
+    onMatch: OnMatch,
   ) {
     this.activity = new Activity(progress, readRedirected, output.log);
-    this.failPattern = progress?.failPattern && new FailPattern(progress.failPattern, output.log);
+    this.failPattern =
+      progress?.failPattern && new FailPattern(progress.failPattern, onMatch, output.log);
+    this.isTimed = !progress?.isUnknown;
     const isWatched = progress?.isNeeded === true || this.failPattern !== undefined;
     this.pipesStdout = !isatty(1) || output.keepsFile || isWatched;
   }
@@ -40,7 +46,12 @@ export class Streams {
   /** Undefined where the agent can't see all of the output. */
   get idleMs(): number | undefined {
     const seesAll = this.channels.every(({ pipes }) => pipes.length === 2);
-    return seesAll && !this.progress?.isUnknown ? this.activity.idleMs : undefined;
+    return seesAll && this.isTimed ? this.activity.idleMs : undefined;
+  }
+
+  /** Once the command has exited, silence says nothing. */
+  stopClock(): void {
+    this.isTimed = false;
   }
 
   /** For the command, or for the one worker with that rank. */
@@ -64,6 +75,7 @@ export class Streams {
       descriptors: { stdout: stdout?.writeEnd, stderr: stderr?.writeEnd },
     };
     this.channels.push(channel);
+    if (rank === undefined) this.shared = tails;
     return channel;
   }
 

@@ -35,10 +35,11 @@ export class Tail {
     this.position += chunk.length;
   }
 
-  since(position: number): string {
+  /** What it still holds of that part of the stream. */
+  since(position: number, end = this.position): string {
     const { ring } = this;
-    const length = Math.min(this.position - position, ring.length);
-    const start = (this.position - length) % ring.length;
+    const first = Math.max(position, this.position - ring.length);
+    const [start, length] = [first % ring.length, Math.max(0, end - first)];
     const wrapped = Math.max(0, start + length - ring.length);
     return Buffer.concat([
       ring.subarray(start, start + length),
@@ -63,16 +64,15 @@ export function positionsOf({ stdout, stderr }: Tails): Positions {
   return { stdout: stdout.position, stderr: stderr.position };
 }
 
-/** What came after both `from` and `notBefore`. */
+/** What came after both `from` and the time `notBefore`, and before `to`. */
 export function readTails(
   tails: Tails | undefined,
-  from?: Positions,
-  notBefore?: number,
+  { from, to, notBefore }: { from?: Positions; to?: Positions; notBefore?: number } = {},
 ): OutputText {
   const read = (name: keyof OutputText): string => {
     const tail = tails?.[name];
     const recent = notBefore === undefined ? 0 : (tail?.positionAt(notBefore) ?? 0);
-    return tail?.since(Math.max(from?.[name] ?? 0, recent)) ?? "";
+    return tail?.since(Math.max(from?.[name] ?? 0, recent), to?.[name]) ?? "";
   };
   return { stdout: read("stdout"), stderr: read("stderr") };
 }

@@ -44,6 +44,7 @@ export abstract class Links {
 
   /** A request outlasts a break of the link, up to its deadline. */
   request<P, R>(nodeRank: number, method: Method<P, R>, params: P): Promise<R | undefined> {
+    if (method.needsLink && !this.byRank.has(nodeRank)) return Promise.resolve(undefined);
     return this.endpointFor(nodeRank).request(method, params);
   }
 

@@ -55,16 +55,10 @@ function jaxVariables({ env, nodeCount, nodeRank, masterAddr, masterPort, elasti
   return Object.fromEntries(Object.entries(job).filter(([name]) => !(name in env)));
 }
 
-/** Puts the hook first on PYTHONPATH. A nested agent's hook replaces the outer agent's. */
-export function hookVariables(hookFolder: string, env: Env): Env {
-  const own = (env.PYTHONPATH ? env.PYTHONPATH.split(":") : []).filter(
-    (each) => path.basename(each) !== HOOK_FOLDER,
-  );
-  const hasOuterHook = env.PYTHONPATH?.includes(HOOK_FOLDER) === true;
-  return {
-    PYTHONPATH: [hookFolder, ...own].join(":"),
-    ...(!hasOuterHook && { [EXPORTED.pythonPath]: own.join(":") }),
-  };
+/** Puts the hook first on PYTHONPATH, unless a script's launch has it already. */
+export function hookVariables(hookFolder: string, { PYTHONPATH: own = "" }: Env): Env {
+  if (own.split(":").includes(hookFolder)) return {};
+  return { PYTHONPATH: own ? `${hookFolder}:${own}` : hookFolder, [EXPORTED.pythonPath]: own };
 }
 
 /** The hook reads these two, and knows only `true`. */
@@ -84,7 +78,7 @@ export function interceptionVariables(hookFolder: string, env: Env): Env {
   };
 }
 
-/** The agent itself must find the real launchers, and not an outer agent's shims. */
+/** A `trainagent` line in a script must find the real launchers, and not their shims. */
 export function withoutShims(env: Env): Env {
   const folders = env.PATH?.split(":");
   const isShims = (folder: string): boolean => folder.endsWith(`/${HOOK_FOLDER}/${SHIM_FOLDER}`);

@@ -36,10 +36,8 @@ export interface PlanInput {
   workFolder: string;
   hostfilePath: string | undefined;
   attempt: Attempt;
-  /** Opens the agent's socket to the command. */
-  socketKey: string;
-  /** True for the plan of a nested agent, or of a launch that was intercepted. */
-  isInner: boolean;
+  /** Numbers a launch that a script starts. It shares the job's hook, and has a folder for its files. */
+  launch?: number;
 }
 
 /** After the barrier these are node 0's values, which may differ from this node's settings. */
@@ -47,6 +45,8 @@ export interface Attempt {
   number: number;
   maxRestarts: number;
   watchesForHangs: boolean;
+  /** Opens the attempt's socket to the command. */
+  socketKey: string;
 }
 
 /** All that a run does, as data. `print-config` shows the very object that `run` carries out. */
@@ -64,8 +64,7 @@ export interface Plan {
   workers: Env[] | undefined;
   /** The launchers' files. */
   files: Record<string, PlannedFile>;
-  /** Where a nested agent finds this job. */
-  jobFile: string;
+  workFolder: string;
   /** Where the worker hook is written, unless it is off. */
   hookFolder: string | undefined;
   /** True if the launchers that the command starts ask the agent for their line. */
@@ -116,7 +115,11 @@ export function makePlan(input: PlanInput): Plan {
     otherDevices: signsOfOtherDevices(input),
     deviceCount: deviceCount(accelerator),
     deviceIds: idsForWorkers(accelerator, processesPerNode.value),
-    workFolder,
+    // The clean-up removes no other folder than the hook's.
+    workFolder:
+      input.launch === undefined
+        ? workFolder
+        : path.join(workFolder, HOOK_FOLDER, `launch-${input.launch}`),
     hostfilePath: input.hostfilePath,
     template: command.preferences.template,
     env,
@@ -125,9 +128,9 @@ export function makePlan(input: PlanInput): Plan {
   };
   const setUps = LAUNCHERS.map((each) => each.setUp?.(lineOf(each, line), launch) ?? {});
   const typed = line && launch.bypassesDns ? withMasterAddress(line, launch) : line;
-  const jobFile = path.join(workFolder, "job.json");
   const hasPeers = topology.nodeCount.value > 1 && !topology.elastic;
-  const mayIntercept = hasPeers && !line && !input.isInner && settings.intercept?.value !== false;
+  const mayIntercept =
+    hasPeers && !line && input.launch === undefined && settings.intercept?.value !== false;
   const needsHook = settings.workerHook.value || mayIntercept;
   // PYTHONPATH has no way to quote a colon.
   const hasHook = needsHook && !workFolder.includes(":");
@@ -146,19 +149,17 @@ export function makePlan(input: PlanInput): Plan {
       ...accelerator.env,
       ...jobVariables(launch, !line),
       ...Object.fromEntries(setUps.flatMap((each) => Object.entries(each.env ?? {}))),
-      // faulthandler prints the stacks of a hung worker.
-      ...(attempt.watchesForHangs && { PYTHONFAULTHANDLER: "1" }),
+      ...(attempt.watchesForHangs && { [EXPORTED.allStacks]: "true" }),
       ...(hookFolder && hookVariables(hookFolder, env)),
       ...(hookFolder && intercepts && interceptionVariables(hookFolder, env)),
       ...(!settings.workerHook.value && { [variableName("workerHook")]: "false" }),
       ...checkpointVariables(settings, env),
-      [EXPORTED.jobFile]: jobFile,
-      [EXPORTED.socketKey]: input.socketKey,
+      [EXPORTED.socketKey]: attempt.socketKey,
     },
     launcherEnv: remote?.env ?? {},
     workers: line?.launcher.workers?.(launch),
     files: Object.fromEntries(setUps.flatMap(({ files = {} }) => Object.entries(files))),
-    jobFile,
+    workFolder,
     hookFolder,
     intercepts,
     notes: [

@@ -12,12 +12,10 @@ import { sourceEnvScript } from "../probe/env-script.ts";
 import { probeInstallation } from "../probe/installation.ts";
 import { probeSoftware } from "../probe/software.ts";
 import { toolRunner } from "../probe/tool.ts";
-import type { Settings } from "../settings/declaration.ts";
 import type { Entry } from "../settings/layers.ts";
-import { loadSettings, EXPORTED, type Loaded } from "../settings/load.ts";
+import { loadSettings, type Loaded } from "../settings/load.ts";
 import { resolveTopology } from "../topology/resolve.ts";
 import type { Topology } from "../topology/topology.ts";
-import { inheritSettings, readJobFile, type JobFile } from "./job-file.ts";
 import { sagemakerVariables, withoutTrainWord } from "./sagemaker.ts";
 
 /** What the user typed, and the environment that the agent started in. */
@@ -33,8 +31,6 @@ export interface Configuration extends Loaded {
   argv: string[];
   /** The `NAME=value` words that stood before the command. They are part of `env`. */
   assigned: Env;
-  /** Present when this agent is nested in another's command. */
-  outer: JobFile | undefined;
 }
 
 export interface NodeContext extends Configuration {
@@ -55,17 +51,14 @@ export function loadConfiguration({ flags, argv: words, env, isDryRun }: Invocat
   configuration: Configuration;
   error?: AgentError;
 } {
-  const outer = readJobFile(env);
   const { assigned, argv: typed } = splitAssignments(words);
   const loaded = loadSettings(flags, { ...env, ...assigned }, { isDryRun, types: SETTING_TYPES });
-  const settings: Settings = inheritSettings(loaded.settings, outer);
-  const argv = outer ? typed : withoutTrainWord(typed, loaded);
+  const { settings } = loaded;
+  const argv = withoutTrainWord(typed, loaded);
   const configuration = {
     ...loaded,
     env: { ...loaded.env, ...assigned },
     assigned,
-    settings,
-    outer,
     argv: argv.length > 0 ? argv : (settings.command?.value ?? []),
   };
   const problems = Object.values(loaded.problems);
@@ -139,22 +132,19 @@ export function findTopology(context: NodeContext, log: Log): Topology {
   return topology;
 }
 
-/** Runs the vendors' tools and the launcher's Python, side by side. */
-export async function probe({
-  settings,
-  container,
-  command,
-  env,
-  outer,
-}: NodeContext): Promise<Probed> {
+/** Runs the vendors' tools, unless the devices are `known`, and the launcher's Python beside them. */
+export async function probe(
+  { settings, container, command, env }: NodeContext,
+  known?: Probed["inventory"],
+): Promise<Probed> {
   const run = toolRunner(env, settings.probeTimeout.value);
   const runVendorTool = vendorToolRunner(container, settings.probeTimeout.value);
   const cpuSource = settings.accelerator.value === "auto" ? command.preferences.cpu : undefined;
   const wanted =
     cpuSource === undefined ? settings.accelerator : { value: "cpu" as const, source: cpuSource };
-  const isKnown = outer && (wanted.value === "auto" || wanted.value === outer.inventory.kind);
+  const isKnown = known && (wanted.value === "auto" || wanted.value === known.kind);
   const [inventory, installation] = await Promise.all([
-    isKnown ? outer.inventory : probeAccelerator(wanted, container, runVendorTool),
+    isKnown ? known : probeAccelerator(wanted, container, runVendorTool),
     command.line && probeInstallation(command.line, env, run),
   ]);
   return { inventory, installation, versions: probeSoftware(command, env).versions };
@@ -166,14 +156,15 @@ export function plan(
   topology: Topology,
   probed: Probed,
   workFolder: string,
-  run: Partial<Pick<PlanInput, "attempt" | "socketKey" | "isInner">> = {},
+  run: Partial<Pick<PlanInput, "attempt" | "launch">> = {},
 ): Plan {
-  const { command, env, settings, outer } = context;
+  const { command, env, settings } = context;
   const { hostfilePath, maxRestarts, hangTimeout } = settings;
   const attempt = run.attempt ?? {
-    number: (outer && Number(env[EXPORTED.attempt])) || 0,
-    maxRestarts: outer ? 0 : maxRestarts.value,
-    watchesForHangs: !outer && !topology.elastic && hangTimeout.value !== Infinity,
+    number: 0,
+    maxRestarts: maxRestarts.value,
+    watchesForHangs: !topology.elastic && hangTimeout.value !== Infinity,
+    socketKey: "",
   };
   return makePlan({
     ...probed,
@@ -185,7 +176,6 @@ export function plan(
     workFolder,
     hostfilePath: hostfilePath && path.resolve(hostfilePath.value),
     attempt,
-    socketKey: run.socketKey ?? "",
-    isInner: run.isInner ?? outer !== undefined,
+    launch: run.launch,
   });
 }

@@ -64,8 +64,7 @@ export async function runPreflight(
     results = runChecks(input);
   }
   const { warnings, failures } = toMessages(results);
-  // A nested agent checks too, since its line and devices are news. The warnings are not.
-  if (!context.outer) for (const text of warnings) log.warning(text);
+  for (const text of warnings) log.warning(text);
   if (failures.length > 0) throw new AgentError(failures.join("\n"), EXIT.checkFailed);
   return input;
 }

@@ -9,7 +9,7 @@ import { amd, hygon } from "./vendors/rocm.ts";
 
 export const VENDORS: Record<VendorKind, Vendor> = { nvidia, ascend, hygon, amd };
 
-/** The node's devices, before any visibility variable. Plain data, so a nested agent can reuse it. */
+/** The node's devices, before any visibility variable. */
 export type Inventory =
   { kind: "cpu"; source: string } | { kind: VendorKind; source: string; reading: Reading };
 

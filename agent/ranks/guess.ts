@@ -1,8 +1,9 @@
-// Who is who among the descendants: workers, launchers and wrapping shells.
+// The fall-back for processes that tell nothing: who is who, by what /proc shows of them.
 import path from "node:path";
 import { LAUNCHERS, readLauncherLine } from "../launchers/index.ts";
 import { isPython, isShell, pythonOperandIndex } from "../launchers/line.ts";
-import { ancestorsOf, type Process } from "../os/process-table.ts";
+import { ancestorsOf, areRelated, type Process } from "../os/process-table.ts";
+import type { Member } from "./member.ts";
 
 const runs =
   (test: (program: string) => boolean) =>
@@ -10,16 +11,17 @@ const runs =
     test(each.argv[0] ?? "") || test(each.link("exe") ?? "");
 
 export const isShellProcess = runs(isShell);
-const isPythonProcess = runs(isPython);
+export const isPythonProcess = runs(isPython);
 
 export function isLauncherProcess(each: Process): boolean {
   return readLauncherLine(each.argv) !== undefined;
 }
 
-const isTrainer = (each: Process): boolean => isPythonProcess(each) && !isLauncherProcess(each);
+export const isTrainer = (each: Process): boolean =>
+  isPythonProcess(each) && !isLauncherProcess(each);
 
 /** The matching processes that have no matching ancestor. */
-function topmost(roots: readonly Process[], test: (each: Process) => boolean): Process[] {
+export function topmost(roots: readonly Process[], test: (each: Process) => boolean): Process[] {
   return roots.flatMap((each) => (test(each) ? [each] : topmost(each.children, test)));
 }
 
@@ -28,23 +30,23 @@ export function rootsOf(tree: readonly Process[]): Process[] {
 }
 
 /** A worker has a LOCAL_RANK that its parent lacks. Some platforms give one to the whole container. */
-function hasOwnLocalRank({ env, parent }: Process): boolean {
+export function hasOwnLocalRank({ env, parent }: Process): boolean {
   const isOwn = (name: string): boolean => env[name] !== (parent ?? process).env[name];
   return env.LOCAL_RANK !== undefined && (isOwn("LOCAL_RANK") || isOwn("TORCHELASTIC_RUN_ID"));
 }
 
-export function rankOf({ env }: Process): number | null {
+function rankOf({ env }: Process): number | null {
   return /^\d{1,9}$/.test(env.RANK ?? "") ? Number(env.RANK) : null;
 }
 
-/** Started by a launcher or by a nested agent. Only then does its end speak for the training. */
-export function isLaunchedWorker(each: Process): boolean {
+/** Started by a launcher. Only then does its end speak for the training. */
+function isLaunchedWorker(each: Process): boolean {
   const { parent, env } = each;
   if (!parent || !hasOwnLocalRank(each)) return false;
   return isLauncherProcess(parent) || env.TORCHELASTIC_RUN_ID !== parent.env.TORCHELASTIC_RUN_ID;
 }
 
-export function hasWorkerArgument({ argv }: Process): boolean {
+function hasWorkerArgument({ argv }: Process): boolean {
   return LAUNCHERS.some(({ workerArgument }) => argv.some((word) => workerArgument?.test(word)));
 }
 
@@ -77,20 +79,49 @@ function seenThroughTrainer(each: Process): Process[] {
   return localRanks.size === 1 && parent.handles("SIGTERM") ? [parent] : [each];
 }
 
+export const isWorker = (each: Process): boolean => hasOwnLocalRank(each) || isLaunchersChild(each);
+
 export function findWorkers(tree: readonly Process[]): Process[] {
-  const isWorker = (each: Process): boolean => hasOwnLocalRank(each) || isLaunchersChild(each);
   const found = topmost(rootsOf(tree), isWorker).filter((each) => !isResourceTracker(each));
   return [...new Set(found.flatMap(seenThroughTrainer))];
 }
 
-/** The Python programs that train, each with its rank, or with the usual one where none is set. */
-export function rankedPythons(
+/** The launchers and their workers that are new. Only a script can start one beside the known ones. */
+export function guessRoles(
   tree: readonly Process[],
+  roleOf: (each: Process) => Member["role"],
+  isScript: boolean,
+): [Process, "launcher" | "worker", rank: number | null][] {
+  const found: ReturnType<typeof guessRoles> = [];
+  const search = (each: Process): void => {
+    const role = roleOf(each);
+    if (role === "worker") return;
+    if (!each.isFork && role !== "launcher") {
+      if (isLauncherProcess(each)) found.push([each, "launcher", null]);
+      else if (isLaunchedWorker(each)) return void found.push([each, "worker", rankOf(each)]);
+    }
+    each.children.forEach(search);
+  };
+  for (const root of rootsOf(tree))
+    if (roleOf(root) ?? (isScript && !isSideJob(root))) search(root);
+  return found;
+}
+
+/** The programs that seem to train, apart from those above and below the ranks that are `told`. */
+export function guessRanks(
+  tree: readonly Process[],
+  told: readonly Process[],
   nodeRank: number,
-): [rank: number, worker: Process][] {
+): [rank: number, trainer: Process][] {
+  return findTrainers(tree, nodeRank).filter(([, each]) => !areRelated(each, told));
+}
+
+/** Each has its rank, or the usual one where none is set. */
+function findTrainers(tree: readonly Process[], nodeRank: number): [number, Process][] {
   const workers = findWorkers(tree);
-  const tops = topmost(workers.length > 0 ? workers : rootsOf(tree), isTrainer);
-  const trainers = tops.filter((each) => !readsOutputOf(each, tops));
+  const pythons = topmost(workers.length > 0 ? workers : rootsOf(tree), isTrainer);
+  const others = workers.filter((each) => !areRelated(each, pythons) && !isLauncherProcess(each));
+  const trainers = [...pythons.filter((each) => !readsOutputOf(each, pythons)), ...others];
   const spawned = (workers.length > 0 ? [] : trainers)
     .flatMap(({ children }) => children)
     .filter(({ argv, isFork }) => !isFork && argv.includes("--multiprocessing-fork"));
@@ -112,33 +143,6 @@ export function isOnlyCopying(tree: readonly Process[]): boolean {
   );
 }
 
-/**
- * Who gets a signal that is meant for `target`. Wrappers pass none on (a shell, a Python script
- * without a handler) or pass it to too many (`timeout`), so we look through them for the trainer.
- */
-export function recipients(target: Process, signal: NodeJS.Signals): Process[] {
-  if (isLauncherProcess(target)) return [target];
-  if (isPythonProcess(target)) {
-    // Without a handler it would just die, and take the workers of an mp.spawn along. Every Python
-    // handles SIGINT, so that says nothing. A rank's own children are only its helpers.
-    const telling = signal === "SIGINT" ? "SIGTERM" : signal;
-    const isSaver = (each: Process): boolean => isPythonProcess(each) && each.handles(telling);
-    const savers =
-      isSaver(target) || hasOwnLocalRank(target) ? [] : topmost(target.children, isSaver);
-    return savers.length > 0 ? savers : [target];
-  }
-  const trainers = trainersUnder(target);
-  if (trainers.length > 0) return trainers.flatMap((each) => recipients(each, signal));
-  const others = isShellProcess(target) ? target.children.filter((each) => !isLogCopier(each)) : [];
-  return [target, ...others.flatMap((each) => recipients(each, signal))];
-}
-
-/** The Python programs below it, less those that only filter another's output. */
-function trainersUnder({ children }: Process): Process[] {
-  const programs = topmost(children, isTrainer).filter(({ isFork }) => !isFork);
-  return programs.filter((each) => each.handles("SIGTERM") || !readsOutputOf(each, programs));
-}
-
 export function relaysOutputOf(wrapper: Process, writers: readonly Process[]): boolean {
   if (isShellProcess(wrapper)) return readsOutputOf(wrapper, writers);
   const isRedirected = (each: Process): boolean =>
@@ -146,15 +150,15 @@ export function relaysOutputOf(wrapper: Process, writers: readonly Process[]): b
   return !isLauncherProcess(wrapper) && wrapper.children.some(isRedirected);
 }
 
-function readsOutputOf(reader: Process, writers: readonly Process[]): boolean {
+export function readsOutputOf(reader: Process, writers: readonly Process[]): boolean {
   const input = reader.link("fd/0");
   return input?.startsWith("pipe:") === true && writers.some((each) => each.link("fd/1") === input);
 }
 
 /** A count that grows with the output that the training sends to a file, or through `tee` and its like. */
 export function redirectedBytes(tree: readonly Process[]): number {
-  const trainers = rankedPythons(tree, 0).map(([, each]) => each);
-  // A nested agent or a wrapper may pass their output on to a file.
+  const trainers = findTrainers(tree, 0).map(([, each]) => each);
+  // A wrapper may pass their output on to a file.
   const writers = trainers.length > 0 ? [...trainers, ...trainers.flatMap(ancestorsOf)] : tree;
   const readers = tree.filter((each) => readsOutputOf(each, writers));
   return [
@@ -167,7 +171,16 @@ export function redirectedBytes(tree: readonly Process[]): number {
  * True for what a worker has started in the background, such as an evaluation, and has let go of.
  * It has come to the agent as an orphan, but still has that worker's LOCAL_RANK.
  */
-export function isSideJob(each: Process, isKnownWorker: (root: Process) => boolean): boolean {
-  const root = ancestorsOf(each).at(-1) ?? each;
-  return hasOwnLocalRank(root) && !isKnownWorker(root) && !hasWorkerArgument(root);
+function isSideJob(root: Process): boolean {
+  return hasOwnLocalRank(root) && !hasWorkerArgument(root);
+}
+
+/** Whether a launcher or a worker is among what a command has left running. */
+export function hasTraining(tree: readonly Process[]): boolean {
+  return tree.some(
+    (each) =>
+      !isSideJob(ancestorsOf(each).at(-1) ?? each) &&
+      (isLaunchedWorker(each) ||
+        (!each.isFork && (isLauncherProcess(each) || hasWorkerArgument(each)))),
+  );
 }

@@ -1,8 +1,17 @@
-// The requests between the agent and the hook, on the private socket.
+// What the hook tells the agent, on the private socket. agent/python/_trainagent/reporter.py is the other end.
 import * as v from "valibot";
-import type { Method } from "../rpc/requests.ts";
-import { count } from "../rpc/schemas.ts";
-import { hookReport, type HookReport } from "../stalls/hook-report.ts";
+import { notice, type Method } from "../rpc/requests.ts";
+import { count, line, list } from "../rpc/schemas.ts";
+import { formatPlace, MAX_FRAMES } from "./frames.ts";
+
+export const activity = v.nullable(v.picklist(["loading", "compiling", "backward", "delegating"]));
+/** Each process group's id, and how many collectives the rank has entered there. Latest first. */
+export const groups = list(v.tuple([line(32), count]), 32);
+/** The oldest collective that has not completed, as PyTorch's flight recorder names it. */
+export const pending = v.nullable(v.object({ name: line(60), sizes: line(60) }));
+
+const frame = v.tuple([v.string(), v.string(), v.number()]);
+const place = v.pipe(frame, v.transform(formatPlace));
 
 const identity = v.object({
   pid: count,
@@ -16,65 +25,46 @@ const identity = v.object({
 });
 export type HookIdentity = v.InferOutput<typeof identity>;
 
-export const WORKER_HELLO: Method<HookIdentity, null> = {
-  name: "worker-hello",
-  params: identity,
-  result: v.null(),
-  timeoutMs: 0,
-};
+const report = v.object({
+  collectives: count,
+  groups,
+  hasLeft: v.boolean(),
+  isPending: v.nullable(v.boolean()),
+  pending,
+  usesPointToPoint: v.boolean(),
+  /** True once it has been seen in a backward pass. */
+  hasTrained: v.boolean(),
+  /** The main thread's stack, innermost first. */
+  frames: list(frame, MAX_FRAMES),
+  place: v.nullable(place),
+  call: v.nullable(line(60)),
+  activity,
+  /** How often the main thread's stack has changed. */
+  moves: count,
+  /** These three count the samples since the last report. The profile has those that did not wait. */
+  samples: count,
+  waitingSamples: count,
+  profile: v.pipe(v.array(v.tuple([place, count])), v.maxLength(64)),
+});
+export type HookReport = v.InferOutput<typeof report>;
+
+export const WORKER_HELLO = notice("worker-hello", identity);
+
+/** Comes at an uncaught exception, and again without a traceback from the last exit handler. */
+export const WORKER_END = notice(
+  "worker-end",
+  v.object({
+    identity,
+    report,
+    traceback: v.nullable(v.string()),
+    lastWrite: v.nullable(v.string()),
+  }),
+);
 
 /** The wait is long, since an answer that a held GIL delays is still fresh when it comes. */
 export const WORKER_REPORT: Method<null, HookReport> = {
   name: "worker-report",
   params: v.null(),
-  result: hookReport,
+  result: report,
   timeoutMs: 3_600_000,
-};
-
-const path = v.nullable(v.string());
-const age = v.nullable(count);
-const saveReport = v.object({
-  /** What the main thread's stack shows. */
-  phase: v.nullable(v.picklist(["training", "saving"])),
-  trainedMs: age,
-  /** The time since the main thread last wrote or was in a save, unless it has trained since. */
-  wroteMs: age,
-  /** The same for any other thread. */
-  backgroundMs: age,
-  /** True if it wrote to a disk just before the stop, be it only to a log. */
-  hasJustStored: v.boolean(),
-  /** The last file that it opened to write since the stop began. */
-  path,
-});
-export type SaveReport = v.InferOutput<typeof saveReport>;
-
-const saveQuestion = v.object({
-  rules: v.object({ ignored: v.string(), checkpoint: v.string() }),
-  /** Leave to stop itself, once, at the end of a save. */
-  mayPause: v.boolean(),
-  /** It is to stop itself after this answer, unless it has written since the last one. */
-  pausesNow: v.boolean(),
-});
-
-/** Asked only during a stop. */
-export const WORKER_SAVE: Method<v.InferOutput<typeof saveQuestion>, SaveReport> = {
-  name: "worker-save",
-  params: saveQuestion,
-  result: saveReport,
-  timeoutMs: WORKER_REPORT.timeoutMs,
-};
-
-const end = v.object({
-  identity,
-  report: hookReport,
-  traceback: v.nullable(v.string()),
-  lastWrite: v.optional(path),
-});
-export type HookEnd = v.InferOutput<typeof end>;
-
-export const WORKER_END: Method<HookEnd, null> = {
-  name: "worker-end",
-  params: end,
-  result: v.null(),
-  timeoutMs: 0,
 };

@@ -14,7 +14,24 @@ export interface Method<Params, Result> {
   result: v.GenericSchema<unknown, Result>;
   /** How long the caller waits for the result. */
   timeoutMs: number;
+  /** A node whose link has closed is not waited for. */
+  needsLink?: boolean;
+  /** Only this attempt's handler may answer. */
+  attempt?: number;
 }
+
+/** A method whose caller waits for no result. */
+export function notice<P>(name: string, params: v.GenericSchema<unknown, P>): Method<P, void> {
+  return { name, params, result: v.void(), timeoutMs: 0 };
+}
+
+export type Handler<P, R> = (
+  params: P,
+  caller?: Endpoint,
+) => R | undefined | Promise<R | undefined>;
+
+type Address = Pick<Method<unknown, unknown>, "name" | "attempt">;
+const keyOf = ({ name, attempt }: Address): string => `${attempt} ${name}`;
 
 /** A peer can't make this node work on more requests than this at once. */
 const MAX_ACTIVE_REQUESTS = 64;
@@ -22,7 +39,13 @@ const MAX_ACTIVE_REQUESTS = 64;
 const REMEMBERED_RESPONSES = 4;
 
 const envelope = v.variant("type", [
-  v.object({ type: v.literal("request"), id: count, method: name, params: v.unknown() }),
+  v.object({
+    type: v.literal("request"),
+    id: count,
+    method: name,
+    attempt: v.optional(count),
+    params: v.unknown(),
+  }),
   v.object({ type: v.literal("response"), id: count, result: v.optional(v.unknown()) }),
 ]);
 
@@ -30,18 +53,19 @@ const envelope = v.variant("type", [
 export class Handlers {
   private readonly byName = new Map<string, (params: unknown, caller?: Endpoint) => unknown>();
 
-  /** A later handler for the same method replaces this one. */
-  on<P, R>(method: Method<P, R>, handler: (params: P, caller?: Endpoint) => R | Promise<R>): this {
-    this.byName.set(method.name, (given, caller) => {
+  /** The handler answers until `until` aborts. It refuses by giving undefined. */
+  on<P, R>(method: Method<P, R>, handler: Handler<P, R>, until?: AbortSignal): this {
+    this.byName.set(keyOf(method), (given, caller) => {
       const params = parse(method.params, given);
       return params === undefined ? undefined : handler(params, caller);
     });
+    until?.addEventListener("abort", () => this.byName.delete(keyOf(method)));
     return this;
   }
 
   /** Undefined for an unknown method or bad parameters. */
-  async answer(method: string, params: unknown, caller?: Endpoint): Promise<unknown> {
-    return await this.byName.get(method)?.(params, caller);
+  async answer(method: Address, params: unknown, caller?: Endpoint): Promise<unknown> {
+    return await this.byName.get(keyOf(method))?.(params, caller);
   }
 }
 
@@ -62,12 +86,13 @@ export class Endpoint {
   async request<P, R>(method: Method<P, R>, params: P): Promise<R | undefined> {
     if (this.isClosed) return undefined;
     const id = ++this.lastId;
-    const request = { type: "request", id, method: method.name, params };
+    const request = { type: "request", id, method: method.name, attempt: method.attempt, params };
     const { promise, resolve } = deferred<unknown>();
     this.pending.set(id, { request, settle: resolve });
     this.send(request);
     // If this process was frozen past the deadline, the response may be waiting to be read.
-    const timer = setTimeout(() => setImmediate(resolve, undefined), method.timeoutMs);
+    const giveUp = (): void => void setImmediate(resolve, undefined);
+    const timer = method.timeoutMs < Infinity ? setTimeout(giveUp, method.timeoutMs) : undefined;
     const result = await promise;
     clearTimeout(timer);
     this.pending.delete(id);
@@ -78,7 +103,8 @@ export class Endpoint {
   receive(received: unknown): boolean {
     const message = parse(envelope, received);
     if (message?.type === "response") this.pending.get(message.id)?.settle(message.result);
-    else if (message) void this.respond(message.id, message.method, message.params);
+    else if (message)
+      void this.respond(message.id, { ...message, name: message.method }, message.params);
     return message !== undefined;
   }
 
@@ -93,7 +119,7 @@ export class Endpoint {
     for (const each of this.pending.values()) each.settle(undefined);
   }
 
-  private async respond(id: number, method: string, params: unknown): Promise<void> {
+  private async respond(id: number, method: Address, params: unknown): Promise<void> {
     if (this.active >= MAX_ACTIVE_REQUESTS) return this.send({ type: "response", id });
     const response =
       this.responses.get(id) ??
@@ -104,6 +130,9 @@ export class Endpoint {
     const [oldest = id] = this.responses.keys();
     if (this.responses.size > REMEMBERED_RESPONSES) this.responses.delete(oldest);
     this.active++;
-    this.send(await response.finally(() => this.active--));
+    // A handler that throws is a bug, which is logged. Its caller need not wait for that.
+    this.send(await response.catch(() => ({ type: "response", id })));
+    this.active--;
+    await response;
   }
 }

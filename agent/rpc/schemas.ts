@@ -8,6 +8,9 @@ export const MAX_ANSWER_BYTES = 32 * 2 ** 20;
 
 export const count = v.pipe(v.number(), v.safeInteger(), v.minValue(0));
 
+/** An exit code, or minus the signal. */
+export const exitStatus = v.pipe(v.number(), v.integer(), v.minValue(-127), v.maxValue(255));
+
 /** Cut to size and stripped of control characters, so that it is safe in any log. */
 export const text = (limit: number): v.GenericSchema<string> =>
   v.pipe(

@@ -28,10 +28,16 @@ export function servePublic(handlers: Handlers): void {
   listenOn(addressOf(publicPrefix() + String(process.pid)), (socket) => attach(socket, handlers));
 }
 
-/** For the job's own processes. Gives the key, which is the socket's name, a dot and a secret. */
-export function servePrivate(handlers: Handlers): string {
+/** For one attempt's processes. Gives the key, which is the socket's name, a dot and a secret. */
+export function servePrivate(handlers: Handlers, signal: AbortSignal): string {
   const key = `${randomUUID()}.${randomUUID()}`;
-  listenOn(addressFor(key), (socket) => attach(socket, handlers, key));
+  const sockets = new Set<Socket>();
+  const onConnection = (socket: Socket): void => {
+    sockets.add(socket.on("close", () => sockets.delete(socket)));
+    attach(socket, handlers, key);
+  };
+  listenOn(addressFor(key), onConnection, signal);
+  signal.addEventListener("abort", () => sockets.forEach((each) => each.destroy()));
   return key;
 }
 
@@ -62,10 +68,14 @@ export function listAgents(): { listed: number[]; candidates: number[] } {
   return { listed, candidates: [...new Set([1, ...listed])] };
 }
 
-function listenOn(address: string, onConnection: (socket: Socket) => void): void {
+function listenOn(
+  path: string,
+  onConnection: (socket: Socket) => void,
+  signal?: AbortSignal,
+): void {
   const server = createServer(onConnection).on("error", () => undefined);
   server.maxConnections = MAX_CONNECTIONS;
-  server.listen(address);
+  server.listen({ path, signal });
 }
 
 function askOnce<P, R>(socket: Socket, method: Method<P, R>, params: P): Promise<R | undefined> {

@@ -1,17 +1,18 @@
-// Before a launch that is meant for the whole job, the nodes meet at node 0 and compare their lines.
-// That also keeps a script's second launch from reaching the first one's store.
+// Before a launch that is meant for the whole job, the nodes compare their lines. That also keeps a
+// script's second launch from reaching the first one's store.
 import * as v from "valibot";
+import type { Log } from "../base/log.ts";
 import { describeGroups, groupRanks, nameNodes } from "../base/rank-groups.ts";
-import { range } from "../base/text.ts";
-import { deferred, within } from "../base/waiting.ts";
-import { Handlers, type Method } from "../rpc/requests.ts";
+import { formatDuration, range } from "../base/text.ts";
+import { deferred, pause, within } from "../base/waiting.ts";
+import { RETRY_MS } from "../peers/dial.ts";
+import type { Channel, Gathered, JobAnswer, Query } from "../peers/gather.ts";
 import { count, line, name } from "../rpc/schemas.ts";
 import { needCompletion, type LaunchFacts } from "./placement.ts";
 
-/** Node 0 answers as soon as all have come, and otherwise after this long. */
+/** A node answers as soon as it has come to that launch, and is silent if that takes longer than this. */
 const WAIT_MS = 5000;
-/** A script may launch in a loop, so only the latest launches are remembered. */
-const MAX_LAUNCHES = 16;
+const FIRST_WARNING_MS = 30_000;
 
 const facts = v.object({
   script: name,
@@ -31,66 +32,77 @@ const outcome = v.object({
 });
 export type Outcome = v.InferOutput<typeof outcome>;
 
-export const MEET: Method<{ nodeRank: number; number: number; facts: LaunchFacts }, Outcome> = {
-  name: "meet-for-launch",
-  params: v.object({ nodeRank: count, number: count, facts }),
-  result: outcome,
-  timeoutMs: 2 * WAIT_MS,
-};
-
-export const NO_MORE_LAUNCHES: Method<{ nodeRank: number }, null> = {
-  name: "no-more-launches",
-  params: v.object({ nodeRank: count }),
-  result: v.null(),
+/** Asks for the launch with that number. Null is from a node whose command has ended without it. */
+const MEET: Query<number, LaunchFacts | null, Outcome> = {
+  name: "launch-facts",
+  params: count,
+  result: v.nullable(facts),
+  whole: outcome,
+  merge: (_, gathered) => compare(gathered),
   timeoutMs: WAIT_MS,
 };
 
-interface Meeting {
-  byNode: Map<number, LaunchFacts>;
-  complete: ReturnType<typeof deferred<undefined>>;
-  /** The last outcome, which thousands of nodes may ask for at once. */
-  known?: { at: string; outcome: Outcome };
-}
+export class Meeting {
+  private readonly launches: LaunchFacts[] = [];
+  private change = deferred<undefined>();
+  private isOver = false;
+  private readonly askAll: (number: number) => Promise<JobAnswer<Outcome>>;
 
-/** Node 0's side. */
-export function hostMeetings(handlers: Handlers, nodeCount: number): void {
-  const meetings = new Map<number, Meeting>();
-  const ended = new Set<number>();
-  handlers
-    .on(NO_MORE_LAUNCHES, ({ nodeRank }) => {
-      if (nodeRank < nodeCount) ended.add(nodeRank);
-      return null;
-    })
-    .on(MEET, async ({ nodeRank, number, facts }) => {
-      const meeting: Meeting = meetings.get(number) ?? { byNode: new Map(), complete: deferred() };
-      meetings.set(number, meeting);
-      const [oldest = number] = meetings.keys();
-      if (meetings.size > MAX_LAUNCHES) meetings.delete(oldest);
-      if (nodeRank < nodeCount) meeting.byNode.set(nodeRank, facts);
-      if (meeting.byNode.size === nodeCount) meeting.complete.resolve(undefined);
-      await within(WAIT_MS, meeting.complete.promise);
-
-      const at = `${meeting.byNode.size} ${ended.size}`;
-      if (meeting.known?.at !== at)
-        meeting.known = { at, outcome: compare(meeting, ended, nodeCount) };
-      return meeting.known.outcome;
+  constructor(
+    channel: Pick<Channel, "answer">,
+    private readonly limitMs: number,
+    private readonly log: Log,
+  ) {
+    this.askAll = channel.answer(MEET, async (number) => {
+      if (!this.launches[number] && !this.isOver) await within(WAIT_MS, this.change.promise);
+      return this.launches[number] ?? (this.isOver ? null : undefined);
     });
+  }
+
+  /** The command has ended, so no other node need wait for a launch of this one. */
+  close(): void {
+    this.isOver = true;
+    this.change.resolve(undefined);
+  }
+
+  /** Resolves once all nodes have come, or some never will. Undefined if the command has ended. */
+  async attend(own: LaunchFacts, isRight: boolean): Promise<Outcome | undefined> {
+    const number = this.launches.push(own) - 1;
+    this.change.resolve(undefined);
+    this.change = deferred();
+    const startedAt = performance.now();
+    for (let warnAtMs = FIRST_WARNING_MS; !this.isOver; await pause(RETRY_MS)) {
+      const { result } = await this.askAll(number);
+      const { missing, otherScripts, willNeverCome } = result;
+      const waitedMs = performance.now() - startedAt;
+      if (otherScripts && !missing)
+        this.log.warning(`the nodes launch different scripts: ${otherScripts}`);
+      if (willNeverCome && isRight)
+        this.log.warning(`the command of ${missing} has ended without launch ${number + 1}`);
+      if (!missing || willNeverCome || waitedMs >= this.limitMs) return result;
+      if (waitedMs < warnAtMs) continue;
+      warnAtMs *= 4;
+      this.log.warning(
+        `launch ${number + 1} has waited ${formatDuration(waitedMs)} for ${missing}`,
+      );
+    }
+    return undefined;
+  }
 }
 
-function compare({ byNode }: Meeting, ended: ReadonlySet<number>, nodeCount: number): Outcome {
-  const missing = range(nodeCount).filter((node) => !byNode.has(node));
+function compare({ answers, silentNodes }: Gathered<LaunchFacts | null>): Outcome {
+  const byNode = range(answers.size + silentNodes.length).map(
+    (node) => answers.get(node) ?? undefined,
+  );
+  const missing = byNode.flatMap((each, node) => (each ? [] : node));
   const differences = (read: (each: LaunchFacts) => string): string | null => {
-    const groups = groupRanks(
-      range(nodeCount)
-        .map((node) => byNode.get(node))
-        .map((each) => each && read(each)),
-    );
+    const groups = groupRanks(byNode.map((each) => each && read(each)));
     return groups.length > 1 ? describeGroups(groups) : null;
   };
   return {
     missing: missing.length > 0 ? nameNodes(missing) : null,
-    willNeverCome: missing.some((node) => ended.has(node)),
-    needCompletion: needCompletion([...byNode.values()]),
+    willNeverCome: missing.length > silentNodes.length,
+    needCompletion: needCompletion(byNode.filter((each) => each !== undefined)),
     otherScripts: differences(({ script }) => script),
     otherIds: differences(({ rendezvousId }) => rendezvousId ?? "none"),
   };

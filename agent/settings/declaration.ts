@@ -6,8 +6,6 @@ export interface Declaration<T> {
   help: string;
   /** The default is written as a user would write it. */
   default?: string;
-  /** Concerns the container's own agent, so a nested one does not take it from the environment. */
-  outerOnly?: true;
 }
 
 const topology = {
@@ -43,31 +41,26 @@ const launch = {
   intercept: {
     type: types.toggle,
     help: "Make every launch that a script starts one job, or none (default: only the sure cases)",
-    outerOnly: true,
   },
   accelerateConfig: {
     type: types.text,
     help: "Your accelerate file, used as a template and never written",
-    outerOnly: true,
   },
-  command: { type: types.commandLine, help: "The command, when none is given", outerOnly: true },
+  command: { type: types.commandLine, help: "The command, when none is given" },
   hostfilePath: {
     type: types.text,
     help: "Write the DeepSpeed hostfile here instead of in the work folder",
-    outerOnly: true,
   },
   workDir: {
     type: types.text,
     help: "Folder in which the agent makes its work folder",
-    outerOnly: true,
   },
-  dotenv: { type: types.text, help: "File of NAME=value variables", outerOnly: true },
+  dotenv: { type: types.text, help: "File of NAME=value variables" },
   envScript: {
     type: types.text,
     help: "Shell script to source first, such as CANN's set_env.sh",
-    outerOnly: true,
   },
-  config: { type: types.text, help: "YAML file of these settings", outerOnly: true },
+  config: { type: types.text, help: "YAML file of these settings" },
 } as const;
 
 const peers = {
@@ -84,7 +77,6 @@ const peers = {
   tokenFile: {
     type: types.text,
     help: "File with the secret that every node must hold (or set TRAINAGENT_TOKEN)",
-    outerOnly: true,
   },
 } as const;
 
@@ -127,40 +119,33 @@ const supervision = {
     type: types.restartCount,
     help: "How often all nodes start again in place after a failure",
     default: "0",
-    outerOnly: true,
   },
   restartDelay: {
     type: types.duration,
     help: "Wait before the second restart in a row; it doubles, up to a minute",
     default: "5s",
-    outerOnly: true,
   },
   restartReset: {
     type: types.timeoutOrOff,
     help: "Training that was healthy for this long earns back the restarts used, or off",
     default: "off",
-    outerOnly: true,
   },
   beforeRestart: {
     type: types.shellLine,
     help: "Shell line that each node runs between attempts",
-    outerOnly: true,
   },
   failPattern: {
     type: types.failPattern,
     help: "Output that matches this regular expression fails the attempt",
-    outerOnly: true,
   },
   hangTimeout: {
     type: types.timeoutOrOff,
     help: "Stop a job in which no node has printed for this long, or off",
     default: "off",
-    outerOnly: true,
   },
   progressPattern: {
     type: types.pattern,
     help: "Only output that matches this regular expression counts as progress",
-    outerOnly: true,
   },
   workerHook: {
     type: types.toggle,
@@ -171,25 +156,21 @@ const supervision = {
     type: types.timeoutOrAuto,
     help: "Explain a stall after this long, or auto, or off",
     default: "auto",
-    outerOnly: true,
   },
   stallTimeout: {
     type: types.timeoutOrOff,
     help: "Stop a job that has stalled for this long, whatever it prints, or off",
     default: "off",
-    outerOnly: true,
   },
   hold: {
     type: types.toggle,
     help: "Stay up after success; without a command, just idle",
     default: "false",
-    outerOnly: true,
   },
   holdOnFailure: {
     type: types.toggle,
     help: "Stay up after a failure, to be inspected",
     default: "false",
-    outerOnly: true,
   },
 } as const;
 
@@ -197,7 +178,6 @@ const output = {
   logDir: {
     type: types.text,
     help: "Also append the output to node-RANK.log in this folder",
-    outerOnly: true,
   },
   logFormat: {
     type: types.oneOf("text", "json"),
@@ -207,7 +187,6 @@ const output = {
   metricsPort: {
     type: types.port,
     help: "Serve /metrics for Prometheus, and /healthz, on this port",
-    outerOnly: true,
   },
   quiet: {
     type: types.toggle,

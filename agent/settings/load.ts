@@ -6,7 +6,6 @@ import {
   describe,
   resolveClaims,
   strongestFirst,
-  variable,
   type Claim,
   type Env,
   type Sourced,
@@ -36,12 +35,13 @@ export const EXPORTED = {
   attempt: "TRAINAGENT_ATTEMPT",
   hostfile: "TRAINAGENT_HOSTFILE",
   accelerateFile: "TRAINAGENT_ACCELERATE_FILE",
-  jobFile: "TRAINAGENT_JOB_FILE",
   socketKey: "TRAINAGENT_SOCKET_KEY",
   /** For --before-restart: the report of the attempt that failed. */
   report: "TRAINAGENT_REPORT",
   /** Tells the hook which programs and modules must ask for their line. */
   launchers: "TRAINAGENT_LAUNCHERS",
+  /** Tells the hook that every Python may be asked for its stack, as after a hang. */
+  allStacks: "TRAINAGENT_ALL_STACKS",
   /** PYTHONPATH as it was before the hook was added. */
   pythonPath: "TRAINAGENT_PYTHONPATH",
 } as const;
@@ -79,12 +79,8 @@ export function loadSettings(
   container: Env,
   { isDryRun, types = {} }: LoadOptions = {},
 ): Loaded {
-  const nested = variable(container, EXPORTED.jobFile) !== undefined;
   const notes: Note[] = [];
-  const entries = [
-    ...flags,
-    ...environmentEntries(container).filter(({ key }) => !(nested && DECLARATIONS[key].outerOnly)),
-  ];
+  const entries = [...flags, ...environmentEntries(container)];
   const fileFor = (key: SettingKey): Sourced<string> | undefined => {
     const [entry] = strongestFirst(entries.filter((each) => each.key === key));
     return entry && !unexpandedIn(entry.value)

@@ -44,11 +44,16 @@ const descriptionOf = ({ message }: StallFinding): string => message.replace(/^.
 /** Says what is new in each of a series of findings. */
 export class FindingsLog {
   current = NO_FINDINGS;
-  /** The attempt's latest stall, which may be over. */
-  lastStall: StallFinding | null = null;
   stallCount = 0;
-  stalledSeconds = 0;
+  private stalledSeconds = 0;
+  private lastStall: StallFinding | null = null;
   private toldStall: StallFinding | null = null;
+
+  /** For the report. The stall is the attempt's latest, which may have ended by itself. */
+  get summary(): Findings & { stallCount: number; stalledSeconds: number } {
+    const { lastStall, stallCount, stalledSeconds } = this;
+    return { stall: lastStall, stallCount, stalledSeconds, slowRanks: this.current.slowRanks };
+  }
 
   /** Gives the lines to log. */
   update(next: Findings): Note[] {

@@ -1,5 +1,5 @@
 import { quantile } from "../base/lists.ts";
-import type { HookReport } from "./hook-report.ts";
+import type { HookReport } from "../ranks/protocol.ts";
 import type { RankSample } from "./samples.ts";
 import type { Profile } from "./slow.ts";
 

@@ -1,6 +1,6 @@
 // The questions about the job's ranks that `status`, `top` and `stacks` ask, from any pod.
 import * as v from "valibot";
-import type { Query } from "../peers/peers.ts";
+import type { Query } from "../peers/gather.ts";
 import { count, line, list } from "../rpc/schemas.ts";
 import {
   frames,

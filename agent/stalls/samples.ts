@@ -2,18 +2,13 @@
 import * as v from "valibot";
 import { greatest, groupBy } from "../base/lists.ts";
 import { MAX_FRAME_LENGTH, MAX_FRAMES } from "../ranks/frames.ts";
+import { activity, groups, pending } from "../ranks/protocol.ts";
 import { count, line, list } from "../rpc/schemas.ts";
 
-export const MAX_GROUPS_PER_RANK = 32;
 export const MAX_RANKS_PER_NODE = 1024;
-export const ACTIVITIES = ["loading", "compiling", "backward", "delegating"] as const;
 
 export const place = v.nullable(line(MAX_FRAME_LENGTH));
 export const share = v.pipe(v.number(), v.minValue(0), v.maxValue(1));
-/** Each process group's id, and how many collectives the rank has entered there. Latest first. */
-export const groups = list(v.tuple([line(32), count]), MAX_GROUPS_PER_RANK);
-/** The oldest collective that has not completed, as PyTorch's flight recorder names it. */
-export const pending = v.nullable(v.object({ name: line(60), sizes: line(60) }));
 
 const rankSample = v.object({
   rank: count,
@@ -40,7 +35,7 @@ const rankSample = v.object({
   usesPointToPoint: v.boolean(),
   /** The innermost frame of the user's own code. */
   place,
-  activity: v.nullable(v.picklist(ACTIVITIES)),
+  activity,
   /** Where its child is, if it seems to wait for one, such as a data loader's worker. */
   childPlace: place,
   /** Collectives a second. */

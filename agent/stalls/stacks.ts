@@ -1,9 +1,21 @@
-// The whole job's stacks, with equal ones grouped.
+// The whole job's stacks, with equal ones grouped, and their wording.
+import path from "node:path";
 import { groupBy } from "../base/lists.ts";
 import { formatRanges } from "../base/text.ts";
-import type { StackGroup } from "../ranks/frames.ts";
+import { collectiveOf, partsOf } from "../ranks/frames.ts";
 import type { NodeSamples, RankSample } from "./samples.ts";
 import { awaitedRanks, type Standstill } from "./standstill.ts";
+
+const LIBRARY = /^(torch|deepspeed|accelerate|transformers|python[\d.]+)\/|^</;
+
+/** Ranks whose stacks are equal. */
+export interface StackGroup {
+  /** Such as `0-6, 8`. */
+  ranks: string;
+  count: number;
+  /** Innermost first. */
+  frames: string[];
+}
 
 export interface JobStack extends StackGroup {
   nodes: string;
@@ -12,7 +24,7 @@ export interface JobStack extends StackGroup {
   place: string | null;
 }
 
-/** The awaited ranks come first, and then the rarer stacks before the commoner. */
+/** The awaited ranks come first, then the rarer stacks, and then those that do not wait. */
 export function groupJobStacks(
   nodes: readonly NodeSamples[],
   standstill: Standstill | undefined,
@@ -41,7 +53,39 @@ export function groupJobStacks(
       place: alike[0].sample.place,
       frames: alike[0].frames,
     }))
-    .sort((a, b) => Number(b.isAwaited) - Number(a.isAwaited) || a.count - b.count);
+    .sort(
+      (a, b) =>
+        Number(b.isAwaited) - Number(a.isAwaited) || a.count - b.count || waits(a) - waits(b),
+    );
 }
 
 const identityOf = ({ nodeRank, rank }: RankSample): string => `${nodeRank} ${rank}`;
+const waits = ({ frames }: StackGroup): number => Number(collectiveOf(frames) !== undefined);
+
+export function nameRanks({ ranks, count }: StackGroup): string {
+  return `rank${count === 1 ? "" : "s"} ${ranks}`;
+}
+
+/** "rank 15 is in the data loader" */
+export function describeGroup(group: StackGroup): string {
+  const [who, isOne] = [nameRanks(group), group.count === 1];
+  const parts = partsOf(group.frames);
+  const [innermost] = parts;
+  if (!innermost) return `${who} gave no stack`;
+  const collective = collectiveOf(group.frames);
+  if (collective !== undefined) return `${who} ${isOne ? "waits" : "wait"} in ${collective}`;
+
+  const isIn = (folder: string): boolean => parts.some(({ file }) => file.startsWith(folder));
+  const { name, file, line } = parts.find((each) => !LIBRARY.test(each.file)) ?? innermost;
+  let place = `${name} (${path.basename(file)}:${line})`;
+  if (isIn("torch/autograd/")) place = "the backward pass";
+  if (isIn("torch/serialization.py")) place = "torch.save or torch.load";
+  if (isIn("torch/utils/data/")) place = "the data loader";
+  return `${who} ${isOne ? "is" : "are"} in ${place}`;
+}
+
+/** The innermost frames, and the script's own line that led there. */
+export function keyFrames(frames: readonly string[]): string[] {
+  const own = partsOf(frames).findIndex(({ file }) => !LIBRARY.test(file));
+  return frames.filter((_, index) => index < 3 || index === own);
+}

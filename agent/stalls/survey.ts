@@ -1,10 +1,9 @@
-// Node 0's watch over the whole job: it asks every node for its samples, and draws the conclusions.
-// Each question carries the latest findings, so a node that missed some needs no replay.
+// Does the job move? Node 0 asks every node for its samples and its output's clock, and draws the
+// conclusions. Each question carries the latest findings, so a node that missed some needs no replay.
 import * as v from "valibot";
-import { pause } from "../base/waiting.ts";
-import { stallCause } from "../blame/awaited.ts";
-import type { Cause } from "../blame/cause.ts";
-import { Peers, type JobAnswer } from "../peers/peers.ts";
+import { least } from "../base/lists.ts";
+import { Ticker, type Clock } from "../base/ticker.ts";
+import type { Channel, Gathered } from "../peers/gather.ts";
 import { MAX_FRAME_LENGTH } from "../ranks/frames.ts";
 import type { Method } from "../rpc/requests.ts";
 import { count, line, list } from "../rpc/schemas.ts";
@@ -18,7 +17,7 @@ import {
   type Profile,
   type SlowRank,
 } from "./slow.ts";
-import { findStandstill } from "./standstill.ts";
+import { findStandstill, type Standstill } from "./standstill.ts";
 
 const TICK_MS = 1000;
 /** The time between surveys. It grows with the job, so that they take little of node 0's core. */
@@ -29,11 +28,17 @@ const STANDING_MS = 2000;
 /** Signs of life other than the stack take this long to be seen. */
 const LEAST_LIMIT_MS = 5000;
 
-export const SURVEY: Method<{ findings: Findings; withStacks: boolean }, NodeSamples> = {
+/** `quietMs` is the time since the last progress by the output's clock: the job's, and then the node's. */
+const question = v.object({ findings, quietMs: count, withStacks: v.boolean() });
+const answer = v.object({ ...nodeSamples.entries, quietMs: count });
+type Answer = v.InferOutput<typeof answer>;
+
+export const SURVEY: Method<v.InferOutput<typeof question>, Answer> = {
   name: "survey",
-  params: v.object({ findings, withStacks: v.boolean() }),
-  result: nodeSamples,
+  params: question,
+  result: answer,
   timeoutMs: 5000,
+  needsLink: true,
 };
 
 export const PROFILE: Method<{ rank: number }, Profile> = {
@@ -43,77 +48,137 @@ export const PROFILE: Method<{ rank: number }, Profile> = {
   timeoutMs: 2000,
 };
 
+/** A job that has stood still for longer than the user allows. */
+export interface Timeout {
+  /** The clock that ran out: the ranks' for `--stall-timeout`, or the output's for `--hang-timeout`. */
+  clock: "ranks" | "output";
+  idleMs: number;
+  standstill: Standstill | undefined;
+  nodes: NodeSamples[];
+}
+
 export interface SurveyOptions {
-  peers: Pick<Peers, "ask" | "askEach">;
+  channel: Pick<Channel, "ask" | "gather">;
+  clock: Clock;
   /** Node 0's own samples, which cost nothing to read. */
   ownSamples: () => NodeSamples;
-  /** The nodes' names by rank. */
-  names: readonly string[];
+  /** The nodes whose training has ended. They have no more to say on progress. */
+  endedNodes: () => ReadonlySet<number>;
   warningMs: number | "auto";
-  timeoutMs: number;
-  onTimeout: (cause: Cause) => void;
+  stallTimeoutMs: number;
+  hangTimeoutMs: number;
+  onTimeout: (timeout: Timeout) => void;
+}
+
+interface Round {
+  nodes: NodeSamples[];
+  samples: RankSample[];
+  standstill: Standstill | undefined;
+  /** False if a node that still trains was not heard. It may be the one that moves. */
+  isComplete: boolean;
+  quietMs: number;
 }
 
 export class Survey {
   private findings = NO_FINDINGS;
   private readonly limit = new AutoLimit();
-  private rankCount = 0;
+  /** Time in which node 0 did not run is no proof against the job. */
+  private readonly ticker: Ticker;
+  private size = 0;
+  private endedCount = 0;
+  private progressAt = 0;
+  private quietMs = 0;
+  /** Infinite during a survey. */
+  private surveyedAt = 0;
+  private isStopped = false;
 
-  constructor(private readonly options: SurveyOptions) {}
-
-  async run(signal: AbortSignal): Promise<void> {
-    for (let askedAt = performance.now(); ;) {
-      await pause(TICK_MS, signal);
-      if (signal.aborted) return;
-      if (performance.now() - askedAt < this.intervalMs()) continue;
-      await this.surveyOnce(signal);
-      askedAt = performance.now();
-    }
+  constructor(private readonly options: SurveyOptions) {
+    const tickMs = Math.min(TICK_MS, options.hangTimeoutMs / 4);
+    this.ticker = new Ticker(options.clock, tickMs, () => void this.surveyIfDue());
+    this.ticker.tick();
   }
 
-  private intervalMs(): number {
-    const own = this.options.ownSamples().ranks;
-    const isStanding = own.some(({ stillMs }) => stillMs >= STANDING_MS) || this.findings.stall;
+  stop(): void {
+    this.isStopped = true;
+    this.ticker.stop();
+  }
+
+  private async surveyIfDue(): Promise<void> {
+    const { ownSamples, hangTimeoutMs } = this.options;
+    const isStanding =
+      ownSamples().ranks.some(({ stillMs }) => stillMs >= STANDING_MS) || this.findings.stall;
     const { leastMs, perRankMs } = isStanding ? STANDING : USUAL;
-    return Math.max(leastMs, perRankMs * Math.max(this.rankCount, this.options.names.length));
+    const intervalMs = Math.min(Math.max(leastMs, perRankMs * this.size), hangTimeoutMs / 4);
+    if (this.ticker.now() - this.surveyedAt < intervalMs) return;
+    this.surveyedAt = Infinity;
+    await this.survey().finally(() => (this.surveyedAt = this.ticker.now()));
   }
 
-  private ask(withStacks: boolean): Promise<JobAnswer<NodeSamples[]>> {
-    return this.options.peers.askEach(SURVEY, { findings: this.findings, withStacks });
-  }
-
-  private async surveyOnce(signal: AbortSignal): Promise<void> {
-    const { names, warningMs, timeoutMs, onTimeout } = this.options;
-    const { result, silentNodes } = await this.ask(false);
-    const samples = result.flatMap(({ ranks }) => ranks);
-    const standstill = findStandstill(samples);
-    this.rankCount = Math.max(this.rankCount, samples.length);
+  private async survey(): Promise<void> {
+    const before = this.findings;
+    const first = await this.ask(false);
     // The awaited ranks may be among those that were not heard, so nothing is known to be over.
-    if (silentNodes > 0 && !standstill) return;
+    if (first.isComplete || first.standstill) await this.conclude(first);
+    const isTimeout = this.timeoutIn(first) !== undefined;
+    if (this.isStopped || (!isTimeout && summaryOf(before) === summaryOf(this.findings))) return;
 
-    const idleMs = standstill?.idleMs ?? 0;
-    this.limit.note(idleMs, performance.now());
+    const second = await this.ask(isTimeout);
+    const timeout = isTimeout && !this.isStopped && this.timeoutIn(second);
+    if (timeout) this.options.onTimeout(timeout);
+  }
+
+  private async ask(withStacks: boolean): Promise<Round> {
+    const { findings, quietMs } = this;
+    const askedAt = this.ticker.now();
+    const gathered = await this.options.channel.gather(SURVEY, { findings, quietMs, withStacks });
+    const nodes = [...gathered.answers.values()];
+    const samples = nodes.flatMap(({ ranks }) => ranks);
+    this.size = Math.max(this.size, samples.length, nodes.length);
+    const isComplete = this.noteProgress(gathered);
+    this.quietMs = Math.max(0, Math.round(askedAt - this.progressAt));
+    return {
+      nodes,
+      samples,
+      standstill: findStandstill(samples),
+      isComplete,
+      quietMs: this.quietMs,
+    };
+  }
+
+  /** A node's end counts as progress once. True if all others have answered. */
+  private noteProgress({ answers, silentNodes }: Gathered<Answer>): boolean {
+    const ended = this.options.endedNodes();
+    const ages = [...answers].flatMap(([node, { quietMs }]) => (ended.has(node) ? [] : quietMs));
+    const ageMs = ended.size > this.endedCount ? 0 : least(ages);
+    this.endedCount = ended.size;
+    this.progressAt = Math.max(this.progressAt, this.ticker.now() - ageMs);
+    return silentNodes.every((node) => ended.has(node));
+  }
+
+  private timeoutIn({ nodes, standstill, isComplete, quietMs }: Round): Timeout | undefined {
+    const { stallTimeoutMs, hangTimeoutMs } = this.options;
+    if (hasLasted(standstill, stallTimeoutMs))
+      return { clock: "ranks", idleMs: standstill.idleMs, standstill, nodes };
+    const isHung = isComplete && quietMs >= hangTimeoutMs;
+    return isHung ? { clock: "output", idleMs: quietMs, standstill, nodes } : undefined;
+  }
+
+  private async conclude({ samples, standstill }: Round): Promise<void> {
+    const { warningMs, stallTimeoutMs } = this.options;
+    this.limit.note(standstill?.idleMs ?? 0, this.ticker.now());
     const limitMs =
       warningMs === "auto" ? this.limit.forKind(standstill?.kind ?? "idle") : warningMs;
-    const hasLasted = (ms: number): boolean => idleMs >= Math.max(ms, LEAST_LIMIT_MS);
-    const before = this.findings;
+    const isStall = hasLasted(standstill, Math.min(limitMs, stallTimeoutMs));
     this.findings = {
-      stall:
-        standstill && hasLasted(Math.min(limitMs, timeoutMs)) ? stallFinding(standstill) : null,
+      stall: isStall ? stallFinding(standstill) : null,
       slowRanks: await this.slowRanks(samples),
     };
-    const isTimeout = hasLasted(timeoutMs);
-    if (signal.aborted || (!isTimeout && summaryOf(before) === summaryOf(this.findings))) return;
-
-    const nodes = (await this.ask(isTimeout)).result;
-    const again = isTimeout && findStandstill(nodes.flatMap(({ ranks }) => ranks));
-    if (again && again.idleMs >= idleMs) onTimeout(stallCause(again, nodes, names));
   }
 
   private slowRanks(samples: readonly RankSample[]): Promise<Findings["slowRanks"]> {
     const named = new Set(this.findings.slowRanks.map(({ rank }) => rank));
     const profileOf = async ({ rank, nodeRank }: RankSample): Promise<Profile> =>
-      (await this.options.peers.ask(nodeRank, PROFILE, { rank })) ?? [];
+      (await this.options.channel.ask(nodeRank, PROFILE, { rank })) ?? [];
     const describe = async (found: SlowRank): Promise<Findings["slowRanks"][number]> => {
       const [slow, usual] = await Promise.all([profileOf(found.slow), profileOf(found.usual)]);
       const place = findExtraTime(slow, usual);
@@ -122,6 +187,9 @@ export class Survey {
     return Promise.all(findSlowRanks(samples, named).slice(0, MAX_SLOW_RANKS).map(describe));
   }
 }
+
+const hasLasted = (standstill: Standstill | undefined, ms: number): standstill is Standstill =>
+  standstill !== undefined && standstill.idleMs >= Math.max(ms, LEAST_LIMIT_MS);
 
 /** What must reach the nodes at once when it changes. */
 function summaryOf({ stall, slowRanks }: Findings): string {

@@ -1,107 +1,120 @@
-import { logNotes } from "../base/log.ts";
-import type { Cause } from "../blame/cause.ts";
-import { Init } from "../job/init.ts";
-import { Peers } from "../peers/peers.ts";
-import { Handlers } from "../rpc/requests.ts";
+import { logNotes, type Log } from "../base/log.ts";
+import { formatDuration } from "../base/text.ts";
+import { REAL_CLOCK } from "../base/ticker.ts";
+import type { Streams } from "../output/streams.ts";
+import type { Channel } from "../peers/gather.ts";
 import type { Settings } from "../settings/declaration.ts";
-import { DeviceMeter } from "./devices.ts";
+import type { DeviceMeter } from "./devices.ts";
 import { FindingsLog, NO_FINDINGS, type Findings } from "./findings.ts";
 import type { RankRow } from "./queries.ts";
-import { RankMonitor } from "./sampler.ts";
+import type { Sampler } from "./sampler.ts";
 import type { NodeSamples } from "./samples.ts";
 import { isWaiting } from "./standstill.ts";
-import { PROFILE, Survey, SURVEY } from "./survey.ts";
+import { PROFILE, Survey, SURVEY, type SurveyOptions } from "./survey.ts";
 
 /** Findings that node 0 has not renewed for this long are no longer shown. */
 const FINDINGS_MS = 180_000;
+const LONG_SILENCE_MS = 10 * 60_000;
 
 export interface WatchOptions {
-  settings: Pick<Settings, "stallWarning" | "stallTimeout">;
-  nodeRank: number;
-  nodeCount: number;
-  isSingleLaunch: boolean;
-  names: readonly string[];
+  settings: Pick<Settings, "stallWarning" | "stallTimeout" | "progressPattern">;
+  /** Node 0's setting. */
+  hangTimeoutMs: number;
+  channel: Channel;
+  sampler: Sampler;
+  streams: Pick<Streams, "idleMs" | "caughtUp">;
   devices: DeviceMeter;
+  log: Log;
 }
 
-/** One attempt's view of its ranks: it answers node 0 and the CLI, and on node 0 runs the survey. */
+/** One attempt's view of its progress: it answers node 0 and the CLI, and on node 0 runs the survey. */
 export class ProgressWatch {
-  readonly ranks: RankMonitor;
-  readonly log = new FindingsLog();
+  readonly sampler: Sampler;
+  readonly history = new FindingsLog();
+  /** The time since any node made progress, as of the last survey. */
+  jobQuietMs = 0;
   private heardAt = 0;
-  private readonly over = new AbortController();
+  private warnOfSilenceAt = LONG_SILENCE_MS;
+  private survey: Survey | undefined;
+  private isOver = false;
 
-  constructor(
-    private readonly options: WatchOptions,
-    private readonly agent: { init: Init; peers: Peers; commandHandlers: Handlers },
-  ) {
-    const { init, peers, commandHandlers } = agent;
-    this.ranks = new RankMonitor(options, init.processTable, commandHandlers);
-    peers.handlers
-      .on(SURVEY, ({ findings, withStacks }) => {
+  constructor(private readonly options: WatchOptions) {
+    const { channel, sampler, streams, log } = options;
+    this.sampler = sampler;
+    channel
+      .on(SURVEY, async ({ findings, quietMs, withStacks }) => {
         this.heardAt = performance.now();
-        if (!this.over.signal.aborted) logNotes(init.output.log, this.log.update(findings));
-        return this.ranks.samples(withStacks);
+        this.noteSilence(quietMs);
+        if (!this.isOver) logNotes(log, this.history.update(findings));
+        // An agent that was paused has yet to read what its workers printed meanwhile.
+        await streams.caughtUp();
+        const samples = withStacks ? await sampler.freshSamples() : sampler.samples(false);
+        return { ...samples, quietMs: Math.round(this.quietMs ?? 0) };
       })
-      .on(PROFILE, ({ rank }) => new Map(this.ranks.ranks()).get(rank)?.history.profile() ?? []);
+      .on(PROFILE, ({ rank }) => new Map(sampler.ranks()).get(rank)?.history.profile() ?? []);
   }
 
   get findings(): Findings {
-    const isCurrent = !this.over.signal.aborted && performance.now() - this.heardAt < FINDINGS_MS;
-    return isCurrent ? this.log.current : NO_FINDINGS;
+    const isCurrent = !this.isOver && performance.now() - this.heardAt < FINDINGS_MS;
+    return isCurrent ? this.history.current : NO_FINDINGS;
   }
 
-  /** On node 0, starts the survey. It calls back if a stall outlasts `--stall-timeout`. */
-  onTimeout(onTimeout: (cause: Cause) => void): void {
-    const { peers } = this.agent;
-    const { settings, names } = this.options;
-    if (!peers.isLeader) return;
-    const survey = new Survey({
-      peers,
-      ownSamples: () => this.ranks.samples(false),
-      names,
+  /** The time since this node printed or entered a collective. Undefined where silence says nothing. */
+  get quietMs(): number | undefined {
+    const { streams, settings } = this.options;
+    const { idleMs } = streams;
+    // A pattern is the user's own word on what progress is.
+    if (idleMs === undefined || settings.progressPattern) return idleMs;
+    return Math.min(idleMs, this.sampler.sinceCollectiveMs());
+  }
+
+  /** For node 0. */
+  lead(events: Pick<SurveyOptions, "endedNodes" | "onTimeout">): void {
+    const { settings, hangTimeoutMs, channel } = this.options;
+    this.survey = new Survey({
+      ...events,
+      channel,
+      clock: REAL_CLOCK,
+      ownSamples: () => this.sampler.samples(false),
       warningMs: settings.stallWarning.value,
-      timeoutMs: settings.stallTimeout.value,
-      onTimeout,
+      stallTimeoutMs: settings.stallTimeout.value,
+      hangTimeoutMs,
     });
-    void survey.run(this.over.signal);
-  }
-
-  sinceCollectiveMs(): number | undefined {
-    return this.ranks.sinceCollectiveMs();
-  }
-
-  samples(): NodeSamples {
-    return this.ranks.samples(true);
   }
 
   /** Ends the watch. The samples stay as they were, for the cause and for a job that holds. */
   freeze(): NodeSamples {
-    this.over.abort();
-    return this.ranks.freeze();
-  }
-
-  async stacks(): Promise<NodeSamples> {
-    await this.ranks.refresh();
-    return this.samples();
+    this.isOver = true;
+    this.survey?.stop();
+    return this.sampler.freeze();
   }
 
   async rows(withDevices: boolean): Promise<RankRow[]> {
     const devices = withDevices ? await this.options.devices.read() : [];
-    const processes = new Map(this.ranks.ranks());
-    return this.ranks.samples(false).ranks.map((sample, index) => {
+    const processes = new Map(this.sampler.ranks());
+    return this.sampler.samples(false).ranks.map((sample, index) => {
       const { rank, nodeRank, collectives, waitShare } = sample;
-      const isOver = this.over.signal.aborted;
-      const pace = isOver ? null : sample.pace;
+      const pace = this.isOver ? null : sample.pace;
       const place = sample.childPlace ?? sample.place;
       const isBlocked = sample.state === "running" && isWaiting(sample, false);
-      const state = isOver ? "ended" : isBlocked ? "waiting" : sample.state;
-      const device = devices[processes.get(rank)?.identity.localRank ?? index];
+      const state = this.isOver ? "ended" : isBlocked ? "waiting" : sample.state;
+      const device = devices[processes.get(rank)?.member.identity?.localRank ?? index];
       return {
         ...{ rank, nodeRank, collectives, waitShare, place, state, pace },
         deviceUse: device?.utilization ?? null,
         deviceMemory: device?.memoryInUse ?? null,
       };
     });
+  }
+
+  private noteSilence(quietMs: number): void {
+    this.jobQuietMs = quietMs;
+    if (quietMs < LONG_SILENCE_MS) this.warnOfSilenceAt = LONG_SILENCE_MS;
+    if (quietMs < this.warnOfSilenceAt || this.options.hangTimeoutMs !== Infinity) return;
+    this.warnOfSilenceAt *= 2;
+    this.options.log.warning(
+      `no node has made progress for ${formatDuration(quietMs)}; ` +
+        "--hang-timeout would stop the job and show where each rank is",
+    );
   }
 }

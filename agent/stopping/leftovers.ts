@@ -3,7 +3,7 @@ import { formatDuration } from "../base/text.ts";
 import { pollWhile } from "../base/waiting.ts";
 import type { Process } from "../os/process-table.ts";
 import { isOnlyCopying } from "../ranks/guess.ts";
-import type { WorkerMonitor } from "../ranks/monitor.ts";
+import type { RankTable } from "../ranks/table.ts";
 import type { Descendants } from "./descendants.ts";
 
 /** For a launcher that a script has just ended to go, and for the last SIGTERM to take effect. */
@@ -11,7 +11,9 @@ const MOMENT_MS = 2000;
 
 export interface LeftoverOptions {
   descendants: Descendants;
-  monitor: WorkerMonitor;
+  /** Whether training is still running, or has failed, with no command left to report on it. */
+  isAbandoned: (tree: Process[]) => boolean;
+  ranks: RankTable;
   commandIsLauncher: boolean;
   /** A restart is waiting. */
   isUrgent: boolean;
@@ -27,10 +29,10 @@ export interface LeftoverOptions {
 
 /**
  * Deals with what a finished command left running. Training that has lost its command is stopped at
- * once, and makes this true. Anything else, such as an upload, may use the grace to finish.
+ * once. Anything else, such as an upload, may use the grace to finish.
  */
-export async function clearLeftovers(options: LeftoverOptions): Promise<boolean> {
-  const { descendants, monitor, commandIsLauncher, graceMs, stop, log } = options;
+export async function clearLeftovers(options: LeftoverOptions): Promise<void> {
+  const { descendants, isAbandoned, commandIsLauncher, graceMs, stop, log } = options;
   const momentMs = Math.min(MOMENT_MS, graceMs / 3);
   const isWaiting = (onlyIf: (tree: Process[]) => boolean = () => true): boolean => {
     const tree = stop.aborted ? [] : descendants.table.read();
@@ -41,8 +43,9 @@ export async function clearLeftovers(options: LeftoverOptions): Promise<boolean>
     return `${first?.argv[0]}, pid ${first?.pid}`;
   };
 
-  if (!(commandIsLauncher && monitor.hasAbandonedTraining())) await pollWhile(isWaiting, momentMs);
-  const isHarmless = (): boolean => isWaiting((tree) => !monitor.hasAbandonedTraining(tree));
+  if (!(commandIsLauncher && isAbandoned(descendants.table.read())))
+    await pollWhile(isWaiting, momentMs);
+  const isHarmless = (): boolean => isWaiting((tree) => !isAbandoned(tree));
   if (isHarmless() && !options.isUrgent) {
     const restMs = graceMs - 2 * momentMs;
     log.info(
@@ -58,10 +61,9 @@ export async function clearLeftovers(options: LeftoverOptions): Promise<boolean>
       await pollWhile(() => !hasPassed && isCopying());
     }
   }
-  const hasAbandonedTraining = monitor.hasAbandonedTraining();
+  const hasAbandonedTraining = isAbandoned(descendants.table.read());
   if (hasAbandonedTraining) options.onAbandoned();
   if (isWaiting()) log.warning(`stopping what the command left running (${nameOfOne()})`);
   const isGraceUnused = hasAbandonedTraining || options.isUrgent || stop.aborted;
-  await descendants.stop(isGraceUnused ? graceMs : momentMs);
-  return hasAbandonedTraining;
+  await descendants.stop(isGraceUnused ? graceMs : momentMs, { ranks: options.ranks });
 }

@@ -16,16 +16,10 @@ import { pause, POLL_COST_FACTOR, pollWhile } from "../base/waiting.ts";
 import { isPrompt } from "../launchers/command.ts";
 import { ancestorsOf, type Process, type ProcessTable } from "../os/process-table.ts";
 import type { StopSignal } from "../os/signals.ts";
-import {
-  findWorkers,
-  isLauncherProcess,
-  isLogCopier,
-  isShellProcess,
-  recipients,
-  relaysOutputOf,
-  rootsOf,
-} from "../ranks/guess.ts";
+import { isLauncherProcess, isLogCopier, isShellProcess, relaysOutputOf } from "../ranks/guess.ts";
+import type { RankTable } from "../ranks/table.ts";
 import type { Freezer } from "./freezer.ts";
+import { findRecipients } from "./recipients.ts";
 import type { SaveWatch } from "./saves/watch.ts";
 
 /** A frozen launcher runs for one turn after each rest. */
@@ -39,6 +33,8 @@ const SETTLE_MS = 1500;
 const KILL_MS = 3000;
 
 export interface StopContext {
+  /** Without it, /proc alone says who trains. */
+  ranks?: Pick<RankTable, "training" | "noteEnds">;
   isAfterFailure?: boolean;
   /** True if the launchers only have to see the failure, report it and exit. */
   launchersWillEnd?: boolean;
@@ -77,9 +73,11 @@ export async function stopDescendants(options: StopOptions): Promise<void> {
       : `the grace of ${formatDuration(graceMs)} is over`;
     log.warning(`${why}: killing ${plural(survivors, "process")}`);
     await killDescendants(table);
-    const stuck = table.read().map(({ pid }) => pid);
+    const stuck = table.read();
     if (stuck.length === 0) return;
-    const pids = printable(stuck.join(", "), 100);
+    // The next attempt must not take them for its own workers.
+    table.disown(stuck);
+    const pids = printable(stuck.map(({ pid }) => pid).join(", "), 100);
     log.warning(
       withFix(
         `${plural(stuck.length, "process")} did not die of SIGKILL (pid ${pids}), and may still hold devices`,
@@ -125,10 +123,11 @@ class GracefulStop {
     const shells = (this.shells = first.filter(isShellProcess));
     freezer.freeze(shells);
     this.tree = shells.length > 0 ? table.read() : first;
-    this.workers = findWorkers(this.tree);
-    // Workers without a parent may be only what a dead one left, beside a script that still runs.
-    const tops = this.workers.some(({ parent }) => parent) ? this.workers : rootsOf(this.tree);
-    this.targets = tops.flatMap((each) => recipients(each, signal));
+    ({ workers: this.workers, targets: this.targets } = findRecipients(
+      this.tree,
+      options.ranks,
+      signal,
+    ));
     this.ancestors = without([...new Set(this.targets.flatMap(ancestorsOf))], this.targets);
 
     this.relays = this.ancestors.filter((each) => relaysOutputOf(each, this.targets));
@@ -170,21 +169,21 @@ class GracefulStop {
    * may relay output. So they get short turns, and after a failure only the relays do.
    */
   async letWorkersSave(): Promise<void> {
-    const { freezer, saves } = this.options;
+    const { freezer, saves, ranks } = this.options;
     const programs = this.ancestors.filter(
       (each) => !isShellProcess(each) || this.relays.includes(each),
     );
-    const isSaving = (each: Process): boolean => !isLauncherProcess(each) && each.isAlive();
+    const isRunning = (each: Process): boolean => !isLauncherProcess(each) && each.isAlive();
     const isStoreNeeded = (): boolean =>
       programs.some((each) => isLauncherProcess(each) && each.isAlive()) &&
       this.options.isStoreNeeded?.() === true &&
       !this.hasFailure();
     const isBusy = (): boolean =>
-      this.isInTime() && (this.targets.some(isSaving) || isStoreNeeded());
+      this.isInTime() && (this.targets.some(isRunning) || isStoreNeeded());
     if (programs.length === 0) await pollWhile(isBusy);
     while (isBusy()) {
       const awake = this.hasFailure() ? this.relays : programs;
-      saves?.noteEnds();
+      ranks?.noteEnds();
       freezer.thaw(awake);
       await pause(TURN_MS);
       freezer.freeze(awake);
@@ -192,7 +191,7 @@ class GracefulStop {
         this.signalLateWorkers();
       await pause(REST_MS);
     }
-    saves?.noteEnds();
+    ranks?.noteEnds();
     if (this.isInTime()) return;
     saves?.noteDeadline();
     this.release([]);
@@ -266,15 +265,17 @@ class GracefulStop {
 
   /** The stop may have come while a launcher was still starting its workers. */
   private signalLateWorkers(): void {
-    const { table, signal } = this.options;
+    const { table, ranks, signal } = this.options;
     const startedAt = performance.now();
     const ancestors = idsOf(this.ancestors);
-    const isOurs = ({ parent }: Process): boolean => ancestors.has(parent?.id ?? "");
-    for (const worker of without(findWorkers(table.read()), this.workers).filter(isOurs)) {
-      const late = recipients(worker, signal);
-      this.workers.push(worker);
-      this.targets.push(...late);
-      for (const each of late) this.signalOnce(each, signal);
+    const { workers, targets } = findRecipients(table.read(), ranks, signal);
+    const late = without(workers, this.workers).filter(({ parent }) =>
+      ancestors.has(parent?.id ?? ""),
+    );
+    this.workers.push(...late);
+    for (const each of under(targets, late)) {
+      this.targets.push(each);
+      this.signalOnce(each, signal);
     }
     this.nextScanAt = startedAt + POLL_COST_FACTOR * (performance.now() - startedAt);
   }

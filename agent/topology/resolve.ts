@@ -9,7 +9,6 @@ import * as types from "../settings/values.ts";
 import { ClaimResolver, type RawClaim } from "./claims.ts";
 import { readCounts } from "./elastic.ts";
 import { describeGaps } from "./gaps.ts";
-import type { PlatformFacts } from "./platform.ts";
 import { explainLoneRank } from "./platforms/mpirun.ts";
 import { Pod } from "./pod.ts";
 import {
@@ -17,12 +16,11 @@ import {
   claimsOf,
   claimsOfConventions,
   claimsOfHosts,
-  claimsOfOuter,
   claimsOfSettings,
   type Claims,
   type FieldName,
 } from "./sources.ts";
-import type { OuterJob, Topology } from "./topology.ts";
+import type { Topology } from "./topology.ts";
 import { checkSingleNode, checkMasterReachable, checkRankInRange } from "./validate.ts";
 import { explainWorldSize, fixForQuotient } from "./world-size.ts";
 
@@ -31,10 +29,9 @@ const DEFAULT_PORT = 29_500;
 export interface TopologyInput extends Pick<Loaded, "settings" | "places" | "problems"> {
   container: Container;
   command: Command;
-  outer: OuterJob | undefined;
 }
 
-const FIELDS = {
+export const FIELDS = {
   nodeCount: { title: "node count", type: types.nodeCount, platformDecides: true },
   nodeRank: { title: "node rank", type: types.nodeRank, platformDecides: true },
   masterAddr: { title: "master address", type: types.host },
@@ -44,11 +41,10 @@ const FIELDS = {
 
 export function resolveTopology(input: TopologyInput): { topology: Topology; notes: Note[] } {
   const { container, settings, command } = input;
-  const outer = input.outer?.topology;
   const pod = new Pod(container, settings.service, input.places);
   const chosen = choosePlatform(pod, settings, command);
-  const platform = outer?.platform ?? { ...chosen, value: chosen.value.name };
-  const facts: PlatformFacts = outer ? {} : chosen.value.read(pod);
+  const platform = { ...chosen, value: chosen.value.name };
+  const facts = chosen.value.read(pod);
   const gaps = describeGaps(platform, facts.hints, pod, input);
   const resolver = new ClaimResolver();
   resolver.problems.push(...(facts.problems ?? []));
@@ -58,7 +54,7 @@ export function resolveTopology(input: TopologyInput): { topology: Topology; not
     claimsOf("line", command.stated),
     claimsOf("platform", facts),
     claimsOf("platform", facts.again ?? {}),
-    ...(input.outer ? claimsOfOuter(input.outer, pod) : claimsOfConventions(pod, command)),
+    ...claimsOfConventions(pod, command),
     claimsOf("template", command.preferences.stated ?? {}),
     claimsOfHosts(claim("template", command.stated.hosts), pod),
   ];
@@ -70,7 +66,7 @@ export function resolveTopology(input: TopologyInput): { topology: Topology; not
   const alone =
     platform.value === "single" ? byDefault(1) : claim("default", facts.defaultNodeCount);
   const counts = readCounts(claimsFor("nodeCount", alone), command.line, pod);
-  const elastic = counts.elastic || (outer?.elastic ?? false);
+  const { elastic } = counts;
   resolver.problems.push(...counts.problems);
   const nodeCount = resolver.resolve(
     { ...FIELDS.nodeCount, fixFor: (count) => fixForQuotient(pod, count) },
@@ -79,7 +75,7 @@ export function resolveTopology(input: TopologyInput): { topology: Topology; not
   );
   const isAlone = nodeCount?.value === 1;
 
-  const allHosts = settings.hosts ?? outer?.hosts ?? facts.hosts?.(nodeCount?.value ?? 1);
+  const allHosts = settings.hosts ?? facts.hosts?.(nodeCount?.value ?? 1);
   const hosts = checkedHosts(allHosts ?? command.stated.hosts, resolver);
   const firstHost = claim("convention", hosts && sourced(hosts.value[0], hosts.source));
 
@@ -91,10 +87,7 @@ export function resolveTopology(input: TopologyInput): { topology: Topology; not
   );
   // An elastic job has no node 0 to call, so its rendezvous server may stand for the master.
   const server = elastic ? claimsOf("line", command.stated.server ?? {}) : {};
-  // A script passes on the address that the outer agent gave it for the name.
-  const masters = claimsFor("masterAddr", server.masterAddr).map((each) =>
-    each && each.value === outer?.masterIp ? { ...each, value: outer.masterAddr.value } : each,
-  );
+  const masters = claimsFor("masterAddr", server.masterAddr);
   if (!masters.some((each) => each && each.precedence !== "template")) masters.push(firstHost);
   if (isAlone) masters.push(byDefault("127.0.0.1"));
   const masterAddr = resolver.resolve(FIELDS.masterAddr, masters, gaps.masterAddr);
@@ -111,13 +104,13 @@ export function resolveTopology(input: TopologyInput): { topology: Topology; not
   resolver.problems.push(...(facts.problemsAt?.(nodeCount?.value ?? NaN) ?? []));
   if (nodeRank && nodeCount && !elastic) checkRankInRange(nodeRank, nodeCount, pod, resolver);
   if (masterAddr && nodeCount && !isAlone) checkMasterReachable(masterAddr, masters, pod, resolver);
-  if (isAlone && !nodeRank?.value && !outer) checkSingleNode(nodeCount, pod, resolver);
+  if (isAlone && !nodeRank?.value) checkSingleNode(nodeCount, pod, resolver);
   if (resolver.problems.length > 0 || !nodeCount || !nodeRank || !masterAddr || !masterPort) {
     throw new AgentError(resolver.problems.join("\n"));
   }
-  const worldSize = outer ? undefined : explainWorldSize(pod, nodeCount);
+  const worldSize = explainWorldSize(pod, nodeCount);
   if (worldSize !== undefined) resolver.notes.push(info(worldSize));
-  const loneRank = isAlone && !outer && !settings.platform ? explainLoneRank(pod) : undefined;
+  const loneRank = isAlone && !settings.platform ? explainLoneRank(pod) : undefined;
   if (loneRank !== undefined) resolver.notes.push(warning(loneRank));
   resolver.notes.push(...(facts.warningsAt?.(nodeCount) ?? []).map(warning));
 
@@ -127,15 +120,13 @@ export function resolveTopology(input: TopologyInput): { topology: Topology; not
     nodeRank,
     nodeCount,
     masterAddr,
-    masterIp: masterAddr.value === outer?.masterAddr.value ? outer.masterIp : undefined,
     masterPort,
     processesPerNode,
-    countsDevices:
-      processesPerNode?.precedence === "platform" && (outer ?? facts).countsDevices === true,
+    countsDevices: processesPerNode?.precedence === "platform" && facts.countsDevices === true,
     hosts: namesAll
       ? { value: hosts.value.slice(0, nodeCount.value), source: hosts.source }
       : undefined,
-    jobId: settings.jobId ?? facts.jobId ?? outer?.jobId,
+    jobId: settings.jobId ?? facts.jobId,
     elastic,
     nodeName: pod.name?.value ?? pod.variable("HOSTNAME")?.value ?? container.hostname ?? "unnamed",
   };
@@ -153,7 +144,7 @@ function checkedHosts(
 }
 
 /** accelerate counts the whole job's processes. A template's count fits only its own job size. */
-function sharesOfTotals(
+export function sharesOfTotals(
   { stated, preferences: { stated: template } }: Command,
   nodeCount: number,
   resolver: ClaimResolver,

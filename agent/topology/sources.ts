@@ -12,7 +12,6 @@ import { conventions, generic } from "./platforms/generic.ts";
 import { PLATFORMS } from "./platforms/index.ts";
 import { single } from "./platforms/single.ts";
 import type { Pod } from "./pod.ts";
-import type { OuterJob } from "./topology.ts";
 
 export type FieldName = "nodeRank" | "nodeCount" | "processesPerNode" | "masterAddr" | "masterPort";
 export type Claims = Partial<Record<FieldName, RawClaim>>;
@@ -86,20 +85,4 @@ export function claimsOfConventions(pod: Pod, { line, stated }: Command): Claims
     claimsOf("convention", torchrunVariables(pod)),
     claimsOf("convention", isServer ? {} : splitEndpoint(pod.variable("PET_RDZV_ENDPOINT"))),
   ];
-}
-
-/** A variable that the script has changed since the outer agent exported it overrides a default. */
-export function claimsOfOuter({ topology, processesPerNode }: OuterJob, pod: Pod): Claims[] {
-  const changed = (name: string, exported: string | number): Sourced<string> | undefined => {
-    const now = pod.variable(name);
-    return now?.value === String(exported) ? undefined : now;
-  };
-  const byScript = claimsOf("convention", {
-    nodeRank: changed("NODE_RANK", topology.nodeRank.value),
-    nodeCount: topology.elastic ? undefined : changed("NNODES", topology.nodeCount.value),
-    processesPerNode: changed("NPROC_PER_NODE", processesPerNode),
-    masterAddr: changed("MASTER_ADDR", topology.masterAddr.value),
-    masterPort: changed("MASTER_PORT", topology.masterPort.value),
-  });
-  return [topology, byScript];
 }

@@ -19,9 +19,3 @@ export interface Topology {
   /** What other nodes call this one in their messages. */
   nodeName: string;
 }
-
-/** For a nested agent, the outer one's job takes the platform's place. */
-export interface OuterJob {
-  topology: Topology;
-  processesPerNode: number;
-}

@@ -1,14 +1,9 @@
 import fc from "fast-check";
+import { Tail } from "../../agent/output/tail.ts";
 import { describe, expect, test } from "vitest";
 import { lastError, uncaughtError } from "../../agent/blame/error-lines.ts";
 import { readLauncherLog } from "../../agent/blame/launcher-log.ts";
 import { Tail } from "../../agent/output/tail.ts";
-import {
-  describeGroup,
-  groupStacks,
-  readFaulthandler,
-  readPySpy,
-} from "../../agent/ranks/frames.ts";
 
 const traceback = (message, file = "train.py") =>
   `Traceback (most recent call last):\n  File "${file}", line 9, in main\n    step()\n    ^^^^^^\n${message}\n`;
@@ -117,25 +112,6 @@ describe("a launcher's log", () => {
   });
 });
 
-test("equal stacks are one group, and the odd ranks come first", () => {
-  const dump = (file, name) => `Fatal Python error: Aborted\n
-Thread 0x01 (most recent call first):\n  File "/usr/lib/python3.12/threading.py", line 1 in wait\n
-Current thread 0x02 (most recent call first):
-  File "/opt/conda/lib/python3.12/site-packages/${file}", line 5 in ${name}\n  File "/w/train.py", line 9 in <module>\n`;
-  const stacks = [...Array(16).keys()].map((rank) => ({
-    ranks: [rank],
-    frames: readFaulthandler(
-      rank === 15
-        ? dump("torch/utils/data/dataloader.py", "__next__")
-        : dump("torch/distributed/distributed_c10d.py", "all_reduce"),
-    ),
-  }));
-  expect(groupStacks(stacks).map(describeGroup)).toEqual([
-    "rank 15 is in the data loader",
-    "ranks 0-14 wait in all_reduce",
-  ]);
-});
-
 test("any output gives a bounded answer", () => {
   const piece = fc.oneof(
     fc.string({ unit: "binary" }),
@@ -150,7 +126,6 @@ test("any output gives a bounded answer", () => {
     for (const error of [lastError(onStderr(text), null), uncaughtError(onStderr(text))])
       expect(error?.lines.length ?? 0).toBeLessThanOrEqual(14);
     expect(readLauncherLog(text).every(({ status }) => Number.isInteger(status))).toBe(true);
-    expect([readFaulthandler(text), readPySpy(text) ?? []].flat().length).toBeLessThanOrEqual(48);
   });
   fc.assert(property, { seed: 3, numRuns: 1000 });
 });

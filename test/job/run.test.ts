@@ -138,7 +138,7 @@ describe("a nested agent", () => {
 
 describe("the work folder", () => {
   const SHOW = sh(
-    'echo "folder $(dirname "$TRAINAGENT_HOSTFILE")"; ls "$(dirname "$TRAINAGENT_JOB_FILE")"; cat',
+    'echo "folder $(dirname "$TRAINAGENT_HOSTFILE")"; ls "$(dirname "$TRAINAGENT_HOSTFILE")"; cat',
   );
 
   test("is each agent's own, even for the same rank in the same place", async () => {
@@ -149,7 +149,7 @@ describe("the work folder", () => {
     );
     expect(new Set(folders).size).toBe(3);
     agents[0].child.stdin.end();
-    expect((await agents[0].done).stdout).toMatch(/\nhostfile\njob.json\nvjacc.yaml\n$/);
+    expect((await agents[0].done).stdout).toMatch(/\nhostfile\nvjacc.yaml\n$/);
   });
 
   test("is removed after success and kept after a failure", async () => {

@@ -3,6 +3,7 @@ import * as v from "valibot";
 import { expect, onTestFinished, test } from "vitest";
 import { deferred } from "../../agent/base/waiting.ts";
 import { EMPTY_IDENTITY } from "../../agent/peers/barrier/messages.ts";
+import { Channel } from "../../agent/peers/gather.ts";
 import { Peers } from "../../agent/peers/peers.ts";
 import { freePort } from "../support/agent.ts";
 
@@ -38,19 +39,54 @@ async function linkedNodes(nodeCount) {
 
 test("any node can ask the whole job", async () => {
   const nodes = await linkedNodes(3);
-  const askers = nodes.map((node, rank) => node.answer(NAMES, (prefix) => [prefix + rank]));
+  const askers = nodes.map((node, rank) =>
+    new Channel(node).answer(NAMES, (prefix) => [prefix + rank]),
+  );
   for (const ask of askers)
-    expect(await ask("box-")).toEqual({ result: ["box-0", "box-1", "box-2"], silentNodes: 0 });
+    expect(await ask("box-")).toEqual({ result: ["box-0", "box-1", "box-2"], silentNodes: [] });
 });
 
 test.for([
   ["never answers", () => new Promise(() => {})],
   ["answers nonsense", () => [7]],
-])("a node that %s is counted as silent", async ([, handler]) => {
+])("a node that %s is named as silent", async ([, handler]) => {
   const nodes = await linkedNodes(2);
   const query = { ...NAMES, timeoutMs: 50 };
-  nodes[1].answer(query, handler);
-  expect(await nodes[0].answer(query, () => ["a"])("")).toEqual({ result: ["a"], silentNodes: 1 });
+  new Channel(nodes[1]).answer(query, handler);
+  expect(await new Channel(nodes[0]).answer(query, () => ["a"])("")).toEqual({
+    result: ["a"],
+    silentNodes: [1],
+  });
+});
+
+test("a handler that never answers on node 0 itself is silent too", async () => {
+  const channel = new Channel(new Peers()).on(NAMES, () => new Promise(() => {}));
+  expect((await channel.gather({ ...NAMES, timeoutMs: 50 }, "")).silentNodes).toEqual([0]);
+});
+
+test("a request is answered only by its own attempt, and only while that lasts", async () => {
+  const [leader, follower] = await linkedNodes(2);
+  const attempts = [new AbortController(), new AbortController()];
+  const channelOf = (node, number) =>
+    new Channel(node, { number, signal: attempts[number].signal });
+  const askIn = (number) => channelOf(follower, number).ask(0, NAMES, "");
+  channelOf(leader, 0).on(NAMES, () => ["first"]);
+  expect([await askIn(0), await askIn(1)]).toEqual([["first"], undefined]);
+  attempts[0].abort();
+  channelOf(leader, 1).on(NAMES, () => ["second"]);
+  expect([await askIn(0), await askIn(1)]).toEqual([undefined, ["second"]]);
+});
+
+test("a question that needs a link does not wait for a node whose link has closed", async () => {
+  const [leader, follower] = await linkedNodes(2);
+  const closed = deferred();
+  leader.links.listen(({ type }) => type === "link-closed" && closed.resolve());
+  await Promise.all([follower.close(), closed.promise]);
+  const urgent = { ...NAMES, timeoutMs: Infinity, needsLink: true };
+  expect(await new Channel(leader).on(NAMES, () => ["a"]).gather(urgent, "")).toEqual({
+    answers: new Map([[0, ["a"]]]),
+    silentNodes: [1],
+  });
 });
 
 test("an unknown method and bad parameters are refused at once", async () => {

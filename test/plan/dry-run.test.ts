@@ -45,6 +45,6 @@ test.for([
 
 test("--format env does not make the shell look like a running agent's command", async () => {
   const { stdout } = await runAgent(["print-config", "--format=env"]);
-  expect(stdout).toContain("# TRAINAGENT_JOB_FILE is set by a running agent only");
-  expect(stdout).not.toMatch(/export TRAINAGENT_(JOB_FILE|SOCKET_KEY)/);
+  expect(stdout).toContain("# TRAINAGENT_SOCKET_KEY is set by a running agent only");
+  expect(stdout).not.toMatch(/export TRAINAGENT_SOCKET_KEY/);
 });

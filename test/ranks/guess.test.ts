@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { findWorkers, rankedPythons, recipients } from "../../agent/ranks/guess.ts";
+import { findWorkers, guessRanks } from "../../agent/ranks/guess.ts";
 import { namesOf, processTable } from "../support/process-table.ts";
 
 const TREES = {
@@ -52,17 +52,6 @@ test.for(Object.keys(TREES))("on node 1, the trainers are %s", (title) => {
   const [outline, ranks, workers = Object.keys(ranks)] = TREES[title];
   const tree = processTable(outline).read();
   expect(namesOf(findWorkers(tree))).toEqual(workers);
-  const found = rankedPythons(tree, 1).map(([rank, { name }]) => [name, rank]);
+  const found = guessRanks(tree, [], 1).map(([rank, { name }]) => [name, rank]);
   expect(Object.fromEntries(found)).toEqual(ranks);
-});
-
-test.for([
-  ["a launcher", "top: torchrun x.py\n a: python x.py", ["top"]],
-  ["timeout", "top: timeout 1h python x.py\n a: python x.py", ["a"]],
-  ["a Python wrapper", "top: python wrap.py\n a: saves=1 python x.py", ["a"]],
-  ["a wrapper with a handler", "top: saves=1 python wrap.py\n a: saves=1 python x.py", ["top"]],
-  ["a rank with a helper", "top: LOCAL_RANK=0 python x.py\n a: saves=1 python up.py", ["top"]],
-  ["a shell without Python", "top: sh run.sh\n a: sleep 9\n copier: tee log", ["top", "a"]],
-])("a signal for %s reaches the right processes", ([, outline, names]) => {
-  expect(namesOf(recipients(processTable(outline).read()[0], "SIGTERM"))).toEqual(names);
 });

@@ -8,7 +8,11 @@ import { askAgent, askWithKey, servePrivate } from "../../agent/rpc/sockets.ts";
 import { startAgent } from "../support/agent.ts";
 
 const DOUBLE = { name: "double", params: v.number(), result: v.number(), timeoutMs: 60_000 };
-const serve = (factor) => servePrivate(new Handlers().on(DOUBLE, (number) => factor * number));
+const serve = (factor, { signal } = new AbortController()) =>
+  servePrivate(
+    new Handlers().on(DOUBLE, (number) => factor * number),
+    signal,
+  );
 
 test("only the holder of a job's key is answered, and by that job", async () => {
   const [key, otherKey] = [serve(2), serve(3)];
@@ -16,6 +20,15 @@ test("only the holder of a job's key is answered, and by that job", async () => 
   const [[name], [, otherSecret]] = [key.split("."), otherKey.split(".")];
   for (const wrong of [name, `${name}.${otherSecret}`, ""])
     expect(await askWithKey(wrong, DOUBLE, 1)).toBeUndefined();
+});
+
+test("a key is void once its attempt is over, also for a caller that waits", async () => {
+  const attempt = new AbortController();
+  const handlers = new Handlers().on(DOUBLE, () => new Promise(() => attempt.abort()));
+  const key = servePrivate(handlers, attempt.signal);
+  expect(await askWithKey(key, { ...DOUBLE, timeoutMs: Infinity }, 1)).toBeUndefined();
+  handlers.on(DOUBLE, () => 2);
+  expect(await askWithKey(key, DOUBLE, 1)).toBeUndefined();
 });
 
 test.for([
@@ -36,8 +49,8 @@ test.for([
 test("the public socket tells the status, but can't change the job", async () => {
   const agent = startAgent(["sh", "-c", "echo $TRAINAGENT_SOCKET_KEY; cat"]);
   const [key] = await agent.printed("^[\\w-]{36}\\.[\\w-]{36}$");
-  const claim = { name: "claim-stop", result: v.unknown(), timeoutMs: 60_000 };
+  const end = { name: "end-launch", result: v.unknown(), timeoutMs: 60_000 };
   expect(await askAgent(agent.child.pid, STATUS, null)).toMatchObject({ phase: "training" });
-  expect(await askAgent(agent.child.pid, claim, { pid: 7 })).toBeUndefined();
-  expect(await askWithKey(key, claim, { pid: 7 })).toEqual({ isTaken: false });
+  expect(await askAgent(agent.child.pid, end, { pid: 7 })).toBeUndefined();
+  expect(await askWithKey(key, end, { pid: 7 })).toEqual(143);
 });

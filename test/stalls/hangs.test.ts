@@ -2,7 +2,7 @@ import fs from "node:fs";
 import { beforeEach, describe, expect, test } from "vitest";
 import { exitCodes, loopbackJob, runAgent, start } from "../support/agent.ts";
 import { allReady, direct, expectEnding, FAULTY, runningJob } from "../support/faults.ts";
-import { AGENT, needs, PY_SPY_FOLDER, SYSTEM_PATH } from "../support/machine.ts";
+import { AGENT, needs } from "../support/machine.ts";
 
 beforeEach((context) => needs(context, "python"));
 
@@ -14,30 +14,46 @@ test("a job in which only rank 0 prints runs on, until that stops too", async ()
   const { nodes, fault, cwd } = await runningJob(2, ["--log-dir", "logs", ...WATCHED], {
     workers: 2,
   });
-  // Most machines allow no core file to begin with.
-  for (const [, pid] of nodes.flatMap((node) => [...node.output().matchAll(/, pid (\d+)$/gm)]))
-    await start(["prlimit", `--pid=${pid}`, "--core=unlimited:"]).done;
   // Stacks are grouped by line, and a rank that loops may be frozen on any of its lines.
   for (const rank of [1, 2, 3]) fault(rank, "wait");
   await nodes[0].printed("^step", 100);
   fault(0, "hang");
   const summary = await expectEnding(nodes, [203, 203], RANK_0_IS_ODD);
   expect(summary).toMatch(/; ranks 1-3 are in <module>/);
-  expect(fs.readdirSync(cwd).filter((name) => name.startsWith("core"))).toEqual([]);
   const { firstCause } = JSON.parse(fs.readFileSync(`${cwd}/logs/report-node-1-attempt-0.json`));
   expect(firstCause.stacks.map(({ ranks }) => ranks)).toEqual(["0", "1-3"]);
 });
 
-test("py-spy reads the stacks, and leaves the workers able to save", async (context) => {
-  needs(context, "py-spy", "root");
-  const env = { PATH: `${SYSTEM_PATH}:${PY_SPY_FOLDER}` };
-  const { nodes, fault } = await runningJob(2, ["--grace", "3", ...WATCHED], { workers: 2, env });
+test("a hang takes the usual stop, so the workers can save", async () => {
+  const { nodes, fault } = await runningJob(2, ["--grace", "3", ...WATCHED], { workers: 2 });
   fault(0, "hang");
   await expectEnding(nodes, [203, 203], RANK_0_IS_ODD);
   expect(nodes[1].output().match(/^saved/gm)).toHaveLength(2);
 });
 
-test("a stack is found in the file that a script sends stderr to", async () => {
+test("without the hook a hang is still found, but has no stacks", async () => {
+  const { nodes, fault } = await runningJob(2, ["--no-worker-hook", "--grace", "1", ...WATCHED]);
+  fault(0, "hang");
+  await expectEnding(
+    nodes,
+    [203, 203],
+    /^first cause: the job hung, with no progress for [\d.]+s\n/,
+  );
+  expect(nodes[1].output()).toContain("saved 1 after 1 SIGTERM");
+});
+
+test("an agent that was paused reads its workers' output before it is judged", async () => {
+  const { nodes, finish } = await runningJob(2, [...direct("--hang-timeout", "3"), "--prints"]);
+  // The pause is the fault here, and lasts for twice the time-out.
+  nodes[0].signal("SIGSTOP");
+  await start(["sleep", "6"]).done;
+  nodes[0].signal("SIGCONT");
+  await nodes[0].printed("^step", 200);
+  finish();
+  expect(await exitCodes(nodes)).toEqual([0, 0]);
+});
+
+test("a script's plain Python has a stack too, wherever its stderr goes", async () => {
   const args = ["--hang-timeout", "3", "sh", "-c", `python3 ${FAULTY} --prints 2>log; echo next`];
   const { nodes, fault } = await runningJob(1, args);
   fault(0, "hang");
@@ -81,7 +97,7 @@ test.for([[[]], [["--progress-pattern", "y"]]])(
   },
 );
 
-test("a stack passes through a nested agent, and the script goes no further", async () => {
+test("the workers of a `trainagent` line have stacks, and the script goes no further", async () => {
   const script = `"${AGENT}" --launcher direct ${FAULTY} --prints --forks; echo next`;
   const { nodes, fault } = await runningJob(1, ["--hang-timeout", "3", "sh", "-c", script], {
     workers: 2,

@@ -280,7 +280,7 @@ test("a thousand ranks fit on a screen, the slow one first", () => {
     stall: null,
     slowRanks: [{ rank: 700, message: "slow" }],
   };
-  expect(formatScreen(status, { result, silentNodes: 0 }, 80, 24).slice(4)).toEqual([
+  expect(formatScreen(status, { result, silentNodes: [] }, 80, 24).slice(4)).toEqual([
     "700             87     slow     1.0/s  20%     train.py:0",
     "0-699,701-1023  0-127  running  1.0/s  20-24%  train.py:1 and 49 more",
   ]);

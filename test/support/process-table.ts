@@ -18,7 +18,15 @@ export function processTable(outline) {
     return living;
   };
 
-  for (const line of outline.split("\n").filter((each) => each.trim())) {
+  const exits = new Map();
+  const add = (more) =>
+    more
+      .split("\n")
+      .filter((each) => each.trim())
+      .forEach(addLine);
+  add(outline);
+
+  function addLine(line) {
     const [name, ...words] = line.trim().split(/:? /);
     const firstArgument = words.findIndex((word) => !/^(fork|deaf|waits)$|^[\w/]+=/.test(word));
     const facts = Object.fromEntries(
@@ -67,7 +75,18 @@ export function processTable(outline) {
     };
     all.push(own);
   }
-  return { read, signals, all };
+  const onExit = (each, call) => {
+    exits.set(each, call);
+    return () => exits.delete(each);
+  };
+  /** Ends a process, as its watcher sees it. */
+  const end = (name, status) => {
+    const each = all.find((one) => one.name === name);
+    Object.assign(each, { isAlive: () => false, endStatus: () => status });
+    exits.get(each)?.();
+  };
+  const disown = (group) => group.forEach((each) => all.splice(all.indexOf(each), 1));
+  return { read, onExit, disown, end, add, signals, all };
 }
 
 export const namesOf = (processes) => processes.map(({ name }) => name);

@@ -9,8 +9,8 @@ import type { Log } from "../../base/log.ts";
 import { within } from "../../base/waiting.ts";
 import { exitCodeOf, type Cause } from "../../blame/cause.ts";
 import { adviceFor, headline, signalName } from "../../blame/wording.ts";
-import { describeGroup } from "../../ranks/frames.ts";
-import type { Findings } from "../../stalls/findings.ts";
+import type { FindingsLog } from "../../stalls/findings.ts";
+import { describeGroup } from "../../stalls/stacks.ts";
 import { workersOf } from "../../stopping/summary.ts";
 import type { TornFiles } from "../../stopping/torn-files.ts";
 import type { Topology } from "../../topology/topology.ts";
@@ -25,8 +25,7 @@ export interface AttemptRecord extends AttemptResult {
   topology: Topology;
   attempt: number;
   startedAt: Date;
-  /** The stall is the attempt's latest, which may have ended by itself. */
-  findings: Findings & { stallCount: number; stalledSeconds: number };
+  findings: FindingsLog["summary"];
   /** What an earlier stop left half written, if this attempt failed on it. */
   torn?: TornFiles;
 }

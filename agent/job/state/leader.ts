@@ -1,10 +1,8 @@
 import type { Log } from "../../base/log.ts";
-import { markIfAlike } from "../../blame/alike.ts";
-import { blameAwaited } from "../../blame/awaited.ts";
-import { blameUnreachable, mayRestartHelp, rootCause, type Cause } from "../../blame/cause.ts";
+import { blame, type Evidence } from "../../blame/blame.ts";
+import { mayRestartHelp, type Cause, type NodeIdentity } from "../../blame/cause.ts";
 import type { Policy } from "../../peers/barrier/messages.ts";
-import { groupStacks } from "../../ranks/frames.ts";
-import { LinkHealth, type Loss } from "./link-health.ts";
+import { LinkHealth } from "./link-health.ts";
 import { STAGES, type JobState, type NodeReport } from "./messages.ts";
 
 type Order = JobState["order"];
@@ -13,7 +11,6 @@ type Stage = NodeReport["stage"];
 /** The next order is given once every node has come this far, or is gone. */
 const GOALS: Record<Order, Stage> = {
   train: "ended",
-  freeze: "frozen",
   stop: "ended",
   leave: "leaving",
 };
@@ -30,21 +27,16 @@ export interface AttemptConfig {
   countEarnedRestarts?: (cause: Cause) => number;
 }
 
-export function hasRestartLeft(cause: Cause, config: AttemptConfig): boolean {
-  return config.attempt - (config.countEarnedRestarts?.(cause) ?? 0) < config.policy.maxRestarts;
-}
-
 export function earnsRestart(cause: Cause | null, config: AttemptConfig): boolean {
-  return cause !== null && hasRestartLeft(cause, config) && mayRestartHelp(cause);
+  if (!cause || !mayRestartHelp(cause)) return false;
+  return config.attempt - (config.countEarnedRestarts?.(cause) ?? 0) < config.policy.maxRestarts;
 }
 
 export const FIRST_REPORT: NodeReport = {
   type: "report",
   stage: "training",
   cause: null,
-  idleMs: 0,
   canReconnect: true,
-  stacks: [],
 };
 
 interface NodeState {
@@ -56,15 +48,15 @@ interface NodeState {
 
 /** Node 0 leads an attempt: it hears every node, itself included, and gives the orders. */
 export class Leader {
+  /** The nodes whose training has ended. */
+  readonly ended = new Set<number>();
   private order: Order = "train";
   private cause: Cause | null = null;
   private readonly nodes: NodeState[];
   private awaited: Set<NodeState>;
   /** Each node's own cause, with the time on the leader's clock at which it was first known. */
-  private readonly causes = new Map<NodeState | "job", { cause: Cause; at: number }>();
-  private progressAt: number;
-  private endedCount = 0;
-  private view: Pick<JobState, "idleMs" | "nodes">;
+  private readonly causes = new Map<NodeState | "job", Evidence>();
+  private silentCount = 0;
 
   constructor(
     private readonly config: AttemptConfig,
@@ -76,24 +68,19 @@ export class Leader {
       return { nodeRank, report: FIRST_REPORT, link, isGone: false };
     });
     this.awaited = new Set(this.nodes);
-    this.progressAt = now;
-    this.view = { idleMs: 0, nodes: { training: this.nodes.length, ended: 0, silent: 0 } };
   }
 
   get jobState(): JobState {
     const { order, cause } = this;
     const own = this.nodes[0]?.report ?? FIRST_REPORT;
-    // With `leave` the counts are final, so they must not be those of the last tick.
-    const { idleMs, nodes } = this.view;
-    const ended = order === "leave" ? this.endedCount : nodes.ended;
+    const ended = this.ended.size;
     return {
       type: "job-state",
       order,
       cause,
       restart: order === "leave" && earnsRestart(cause, this.config),
       isLeaderDone: hasReached(own.stage, "ended") && !own.cause && order === "train",
-      idleMs,
-      nodes: { ...nodes, training: this.nodes.length - ended, ended },
+      nodes: { training: this.nodes.length - ended, ended, silent: this.silentCount },
     };
   }
 
@@ -111,13 +98,9 @@ export class Leader {
     // What a broken link still delivers may be older than what its successor has.
     if (!node || !hasReached(report.stage, node.report.stage)) return;
     if (node.link.noteMessage(now)) this.log.info(`the link to ${this.nameOf(node)} is back`);
-    // A node's end counts as progress once. Its later heartbeats would hide the others' hang.
-    if (!hasReached(node.report.stage, "ended")) {
-      this.progressAt = Math.max(this.progressAt, now - report.idleMs);
-      if (hasReached(report.stage, "ended")) this.endedCount++;
-    }
+    if (hasReached(report.stage, "ended")) this.ended.add(nodeRank);
     node.report = report;
-    if (report.cause) this.note(node, report.cause, now);
+    if (report.cause) this.note(node, { cause: report.cause, at: now });
     if (this.order === "train") node.isGone = false;
     if (node.isGone || hasReached(report.stage, GOALS[this.order])) this.awaited.delete(node);
     else this.awaited.add(node);
@@ -131,20 +114,13 @@ export class Leader {
   tick(now: number, collectiveAt: number): void {
     for (const { link } of this.awaited) link.noteCollective(collectiveAt);
     for (const node of this.awaited) if (node.nodeRank > 0) this.watchLink(node, now);
-    const idleMs = Math.round(now - this.progressAt);
-    const silent = [...this.awaited].filter(({ link }) => link.isQuiet(now)).length;
-    const ended = this.endedCount;
-    this.view = { idleMs, nodes: { training: this.nodes.length - ended, ended, silent } };
+    this.silentCount = [...this.awaited].filter(({ link }) => link.isQuiet(now)).length;
     this.advance(now);
-    if (this.order === "train" && this.isHung()) {
-      this.note("job", { kind: "hung", idleMs, stacks: [] }, now);
-      this.setOrder("freeze", now);
-    }
   }
 
-  /** Stops a job that has stalled for longer than the user allows. Its stacks are known already. */
+  /** Stops a job that has stood still for longer than the user allows. */
   stopFor(cause: Cause, now: number): void {
-    if (this.order === "train") this.note("job", cause, now);
+    if (this.order === "train") this.note("job", { cause, at: now });
     this.advance(now);
   }
 
@@ -153,19 +129,11 @@ export class Leader {
     if (this.order !== "leave") this.setOrder("leave", now);
   }
 
-  /** A node that has not been heard lately may be the one that prints. */
-  private isHung(): boolean {
-    const running = this.nodes.filter(({ report }) => !hasReached(report.stage, "ended"));
-    const { hangTimeoutMs } = this.config.policy;
-    return running.every(({ link }) => link.heardAt - this.progressAt >= hangTimeoutMs);
-  }
-
   private watchLink(node: NodeState, now: number): void {
     const isTraining = this.order === "train";
     if (isTraining && node.link.hasJustGoneDown(now))
       this.log.warning(`the link to ${this.nameOf(node)} is down; training goes on meanwhile`);
-    const loss = node.link.loss(now, this.cause !== null);
-    if (!loss) return;
+    if (!node.link.isLost(now, this.cause !== null)) return;
     node.isGone = true;
     this.awaited.delete(node);
     if (isTraining && !node.report.canReconnect) {
@@ -173,59 +141,51 @@ export class Leader {
         `${this.nameOf(node)} can't reconnect, and is on its own from here on; hangs go unnoticed`,
       );
     } else if (!hasReached(node.report.stage, "stopping")) {
-      this.note(node, this.lost(node, loss), node.link.closedAt ?? node.link.heardAt);
+      this.note(node, node.link.evidence(this.identify(node), true));
     }
   }
 
-  private note(key: NodeState | "job", cause: Cause, at: number): void {
-    this.causes.set(key, { cause, at: this.causes.get(key)?.at ?? at });
+  private note(key: NodeState | "job", evidence: Evidence): void {
+    this.causes.set(key, { ...evidence, at: this.causes.get(key)?.at ?? evidence.at });
   }
 
   private advance(now: number): void {
     if (this.order === "train" && this.causes.size > 0) this.setOrder("stop", now);
-    while (this.awaited.size === 0 && this.order !== "leave")
-      this.setOrder(this.order === "freeze" ? "stop" : "leave", now);
+    if (this.awaited.size === 0 && this.order !== "leave") this.setOrder("leave", now);
   }
 
   private setOrder(order: Order, now: number): void {
+    const reports = this.nodes.map(({ report }) => report);
+    const aftermath = {
+      samples: reports.flatMap(({ samples }) => samples ?? []),
+      commonErrors: reports.map(({ commonError }) => commonError),
+      names: this.config.names,
+    };
+    const evidence = [
+      ...this.causes.values(),
+      ...this.nodes.flatMap((each) => this.circumstancesOf(each, now)),
+    ];
     this.order = order;
-    this.cause = blameUnreachable(this.findRootCause(), this.findUnreachable(now));
+    this.cause = blame(evidence, order === "leave" ? aftermath : undefined);
     const isBehind = ({ isGone, report }: NodeState): boolean =>
       !isGone && !hasReached(report.stage, GOALS[order]);
     this.awaited = new Set(this.nodes.filter(isBehind));
   }
 
-  private findRootCause(): Cause | null {
-    if (this.causes.size === 0) return null;
-    const known = [...this.causes.values()].sort((a, b) => a.at - b.at).map(({ cause }) => cause);
-    // A node that could not reconnect may have died, which is a likelier cause than a secondary failure.
-    const unheard = this.nodes
-      .filter(({ isGone, report }) => isGone && !hasReached(report.stage, "stopping"))
-      .map((node) => this.lost(node, "silent"));
-    const cause = rootCause([...known, ...unheard]);
-    if (cause?.kind === "failed") {
-      const survived = this.nodes.map(({ report }) => report.survived ?? null);
-      const samples = this.nodes.flatMap(({ report }) => report.samples ?? []);
-      const failure = rootCause([cause, ...survived]) ?? cause;
-      const commonErrors = this.nodes.map(({ report }) => report.commonError);
-      return this.order === "leave"
-        ? markIfAlike(blameAwaited(failure, known, samples, this.config.names), commonErrors)
-        : failure;
-    }
-    if (cause?.kind !== "hung" || cause.stall) return cause;
-    return { ...cause, stacks: groupStacks(this.nodes.flatMap(({ report }) => report.stacks)) };
+  /** What did not stop the job, but may explain a failure that did. */
+  private circumstancesOf(node: NodeState, at: number): Evidence[] {
+    const { nodeRank, report, link, isGone } = node;
+    if (report.survived) return [{ cause: report.survived, at, weight: "outlived" }];
+    if (nodeRank === 0 || hasReached(report.stage, "stopping") || !link.isQuiet(at)) return [];
+    if (!isGone || report.canReconnect) return [link.evidence(this.identify(node), false)];
+    // A node that could not reconnect may as well have died.
+    return [
+      { cause: { kind: "lost", ...this.identify(node), link: "silent" }, at, weight: "outlived" },
+    ];
   }
 
-  private findUnreachable(now: number): Cause | undefined {
-    const node = this.nodes.find(
-      ({ nodeRank, link, report }) =>
-        nodeRank > 0 && link.isQuiet(now) && !hasReached(report.stage, "stopping"),
-    );
-    return node && this.lost(node, node.link.lossKind);
-  }
-
-  private lost({ nodeRank }: NodeState, link: Loss): Cause {
-    return { kind: "lost", nodeRank, nodeName: this.config.names[nodeRank] ?? "", link };
+  private identify({ nodeRank }: NodeState): NodeIdentity {
+    return { nodeRank, nodeName: this.config.names[nodeRank] ?? "" };
   }
 
   private nameOf({ nodeRank }: NodeState): string {

@@ -2,14 +2,9 @@
 // socket, timer or process in here, so that a simulation can try any order of events.
 import { EXIT } from "../../base/errors.ts";
 import type { Log } from "../../base/log.ts";
-import { formatDuration, plural } from "../../base/text.ts";
-import {
-  blameUnreachable,
-  rootCause,
-  type Cause,
-  type Failure,
-  type NodeIdentity,
-} from "../../blame/cause.ts";
+import { plural } from "../../base/text.ts";
+import { blame, type Evidence } from "../../blame/blame.ts";
+import type { Cause, NodeIdentity } from "../../blame/cause.ts";
 import { headline } from "../../blame/wording.ts";
 import type { LinkEvent } from "../../peers/links.ts";
 import type { NodeSamples } from "../../stalls/samples.ts";
@@ -19,7 +14,6 @@ import { earnsRestart, FIRST_REPORT, hasReached, Leader, type AttemptConfig } fr
 import { heartbeatMs, LinkHealth, RECONNECT_WINDOW_MS } from "./link-health.ts";
 import { ORDERS, type JobState, type NodeReport } from "./messages.ts";
 
-const LONG_SILENCE_MS = 10 * 60_000;
 /** A node that misses the news of success takes node 0 for lost, so node 0 waits longer with that. */
 const SUCCESS_WAIT_MS = 5 * 60_000;
 /** The other nodes' grace began a moment later, and so ends a moment later. */
@@ -30,14 +24,11 @@ export type AttemptEvent =
   | { type: "report"; nodeRank: number; report: NodeReport }
   | { type: "job-state"; jobState: JobState }
   | { type: "tick" | "signalled" }
-  | { type: "failing"; failure: Failure }
-  | { type: "stalled"; cause: Cause }
+  | { type: "failing" | "stalled"; cause: Cause }
   | ({ type: "ended"; samples?: NodeSamples } & RunResult);
 
 export interface Reading {
   now: number;
-  /** The time since this node's training last made progress. */
-  idleMs: number;
   /** The time since its workers entered a collective that spans nodes, if they tell. */
   sinceCollectiveMs?: number;
 }
@@ -57,9 +48,7 @@ export interface Effects {
   log: Log;
   send(message: NodeReport | JobState, to?: number): void;
   redial(): void;
-  /** Freezes the workers where they are, so that their stacks can be read. */
-  freeze(): void;
-  stop(): void;
+  stop(cause: Cause): void;
   finish(result: AttemptResult): void;
 }
 
@@ -71,6 +60,10 @@ export interface MachineConfig extends AttemptConfig {
 }
 
 type Decision = Pick<AttemptResult, "cause" | "restart">;
+
+/** Causes whose order is known, but not their times. They follow the last word of a link. */
+const inOrder = (...causes: (Cause | null | undefined)[]): Evidence[] =>
+  causes.flatMap((cause) => (cause ? { cause, at: Number.MAX_VALUE } : []));
 
 export class AttemptMachine {
   /** The leader's latest message. */
@@ -89,7 +82,6 @@ export class AttemptMachine {
   private decidedAt = Infinity;
   private heartbeatAt: number;
   private lastSent = "";
-  private warnOfSilenceAt = LONG_SILENCE_MS;
   private hasSaidWaiting = false;
   /** On node 0: the nodes that have ended, each with what came of its grace. */
   private readonly stops = new Map<number, StopSummary | undefined>();
@@ -120,11 +112,9 @@ export class AttemptMachine {
     return this.leader?.areOthersStopping ?? false;
   }
 
-  /** True for a node that has no say in a stop: it has ended, or can't be reached. */
-  isAway(nodeRank: number): boolean {
-    if (!this.leader) return this.currentJobState === undefined;
-    const { cause } = this.jobState ?? {};
-    return this.stops.has(nodeRank) || (cause?.kind === "lost" && cause.nodeRank === nodeRank);
+  /** Only the leader knows this. */
+  get endedNodes(): ReadonlySet<number> {
+    return this.leader?.ended ?? new Set();
   }
 
   handle(event: AttemptEvent, reading: Reading): void {
@@ -144,27 +134,18 @@ export class AttemptMachine {
 
   private apply(event: AttemptEvent): void {
     const { leader, config, reading } = this;
-    const failed = (failure: Failure): Cause => ({ kind: "failed", ...config.node, ...failure });
     switch (event.type) {
       case "failing":
-        return this.stop(failed(event.failure));
+        return this.stop(event.cause, true);
       case "signalled":
         this.deadline ??= reading.now + config.graceMs + LAST_NEWS_MS;
-        return this.stop({ kind: "stopped", ...config.node });
+        return this.stop({ kind: "stopped", ...config.node }, true);
       case "ended": {
-        const { failure, survived, stacks = [], samples, stop } = event;
+        const { failure, survived, commonError, samples, stop } = event;
         this.stops.set(config.node.nodeRank, stop);
-        const cause = rootCause([failure ? failed(failure) : null, this.report.cause]);
         this.ownExitCode = event.exitCode;
-        return this.update({
-          stage: "ended",
-          cause,
-          survived: survived && failed(survived),
-          commonError: event.commonError,
-          stacks,
-          samples,
-          stop,
-        });
+        const cause = blame(inOrder(failure, this.report.cause));
+        return this.update({ stage: "ended", cause, survived, commonError, samples, stop });
       }
       case "stalled":
         return leader?.stopFor(event.cause, reading.now);
@@ -194,15 +175,15 @@ export class AttemptMachine {
   }
 
   /** What happens after the first reason to stop is a consequence of it. */
-  private stop(ownCause: Cause | null): void {
+  private stop(cause: Cause, isOwn: boolean): void {
     if (hasReached(this.stage, "stopping")) return;
-    this.update({ stage: "stopping", cause: ownCause });
-    this.effects.stop();
+    this.update({ stage: "stopping", cause: isOwn ? cause : null });
+    this.effects.stop(cause);
   }
 
-  private stopFor(cause: Cause, ownCause: Cause | null = null): void {
+  private stopFor(cause: Cause, isOwn = false): void {
     if (!hasReached(this.stage, "stopping")) this.effects.log.info(`stopping: ${headline(cause)}`);
-    this.stop(ownCause);
+    this.stop(cause, isOwn);
   }
 
   private follow(jobState: JobState): void {
@@ -215,11 +196,7 @@ export class AttemptMachine {
     // Success was declared without this node, which must then judge for itself.
     this.isAlone = order === "leave" && !cause;
     if (!cause) return;
-    if (order === "freeze" && this.stage === "training") {
-      this.effects.freeze();
-      this.update({ stage: "frozen" });
-    }
-    if (order === "stop" || order === "leave") this.stopFor(cause);
+    this.stopFor(cause);
     if (order === "leave") this.decision = { cause, restart };
   }
 
@@ -228,19 +205,11 @@ export class AttemptMachine {
     const collectiveAt = reading.now - (reading.sinceCollectiveMs ?? Infinity);
     this.leaderLink.noteCollective(collectiveAt);
     if (leader) {
-      leader.receive(0, this.currentReport(), reading.now);
+      leader.receive(0, this.report, reading.now);
       leader.tick(reading.now, collectiveAt);
     } else this.watchLeader();
 
     if (jobState?.order !== "train") return;
-    if (jobState.idleMs < LONG_SILENCE_MS) this.warnOfSilenceAt = LONG_SILENCE_MS;
-    if (jobState.idleMs >= this.warnOfSilenceAt && this.config.policy.hangTimeoutMs === Infinity) {
-      this.warnOfSilenceAt *= 2;
-      effects.log.warning(
-        `no node has made progress for ${formatDuration(jobState.idleMs)}; ` +
-          "--hang-timeout would stop the job and show where each rank is",
-      );
-    }
     if (this.stage === "ended" && jobState.nodes.ended > 0 && !this.hasSaidWaiting) {
       this.hasSaidWaiting = true;
       effects.log.info(`done here; waiting for ${plural(jobState.nodes.training, "other node")}`);
@@ -256,38 +225,35 @@ export class AttemptMachine {
         effects.log.warning("the link to node 0 is down; training goes on meanwhile");
       effects.redial();
     }
-    if (!leaderLink.loss(this.reading.now, isJobEnding)) return;
+    if (!leaderLink.isLost(this.reading.now, isJobEnding)) return;
     if (!isJobEnding && (jobState?.isLeaderDone || !report.canReconnect)) {
       effects.log.warning("node 0 can't be reached, so this node is on its own from here on");
       this.isAlone = true;
       return;
     }
     // A cause that node 0 has announced came before its loss, and the other nodes name it too.
-    this.decideAlone(jobState?.cause ?? rootCause([this.lostLeader() ?? null, report.cause]));
+    this.decideAlone(
+      jobState?.cause ?? blame([...this.lostLeader(true), ...inOrder(report.cause)]),
+    );
   }
 
-  /** The loss of node 0 as a cause. It is none once node 0 has finished or has announced another. */
-  private lostLeader(): Cause | undefined {
+  /** The loss of node 0 as evidence. It is none once node 0 has finished or has announced a cause. */
+  private lostLeader(isLost: boolean): Evidence[] {
     const { leaderLink, jobState, config } = this;
-    if (jobState?.cause || jobState?.isLeaderDone) return undefined;
-    return {
-      kind: "lost",
-      nodeRank: 0,
-      nodeName: config.names[0] ?? "",
-      link: leaderLink.lossKind,
-    };
+    if (jobState?.cause || jobState?.isLeaderDone) return [];
+    return [leaderLink.evidence({ nodeRank: 0, nodeName: config.names[0] ?? "" }, isLost)];
   }
 
   private decideAlone(cause: Cause | null): void {
     // A node 0 that was only stalled must not take this node's end for a success.
-    if (cause) this.stopFor(cause, cause);
+    if (cause) this.stopFor(cause, true);
     this.decision = { cause, restart: earnsRestart(cause, this.config) };
   }
 
   private consultLeader(): void {
     const { leader } = this;
     if (!leader) return;
-    leader.receive(0, this.currentReport(), this.reading.now);
+    leader.receive(0, this.report, this.reading.now);
     if (this.stage === "ended" && this.isOutOfTime() && leader.jobState.cause)
       leader.decideNow(this.reading.now);
     this.follow(this.stateOf(leader));
@@ -301,12 +267,13 @@ export class AttemptMachine {
 
   private moveOn(): void {
     if (this.stage !== "ended") return;
-    const cause = rootCause([this.jobState?.cause ?? null, this.report.cause]);
+    const known = inOrder(this.jobState?.cause, this.report.cause);
     // A node that has done its part owes the others nothing when it is told to stop.
-    const mayGo = this.isAlone || this.isOutOfTime() || (this.deadline !== undefined && !cause);
+    const mayGo =
+      this.isAlone || this.isOutOfTime() || (this.deadline !== undefined && known.length === 0);
     if (!this.decision && mayGo) {
       const isCutOff = !this.leader && !this.isAlone && this.leaderLink.isQuiet(this.reading.now);
-      this.decideAlone(blameUnreachable(cause, isCutOff ? this.lostLeader() : undefined));
+      this.decideAlone(blame([...known, ...(isCutOff ? this.lostLeader(false) : [])]));
     }
     if (!this.decision) return;
     this.decidedAt = this.reading.now;
@@ -317,14 +284,10 @@ export class AttemptMachine {
     return this.reading.now >= (this.deadline ?? Infinity);
   }
 
-  private currentReport(): NodeReport {
-    return { ...this.report, idleMs: Math.round(this.reading.idleMs) };
-  }
-
   /** Sends the state at once when there is news, and otherwise as a heartbeat. */
   private sendState(event: AttemptEvent): void {
     const { leader, report, reading, effects } = this;
-    const message = leader ? this.stateOf(leader) : this.currentReport();
+    const message = leader ? this.stateOf(leader) : report;
     const news =
       message.type === "job-state"
         ? `${message.order} ${message.isLeaderDone}`

@@ -1,10 +1,11 @@
 // The two messages on the link after the barrier. Each is its sender's whole state, so one that is
 // lost with a broken link needs no replay, and one that comes twice does no harm.
 import * as v from "valibot";
+import { MAX_GROUPS, MAX_RANGES_LENGTH } from "../../blame/awaited.ts";
 import type { Cause } from "../../blame/cause.ts";
 import { MAX_LINE_LENGTH, MAX_LINES } from "../../blame/error-lines.ts";
-import { MAX_FRAME_LENGTH, MAX_FRAMES, MAX_GROUPS, MAX_RANGES_LENGTH } from "../../ranks/frames.ts";
-import { count, line, list, name, parse } from "../../rpc/schemas.ts";
+import { MAX_FRAME_LENGTH, MAX_FRAMES } from "../../ranks/frames.ts";
+import { count, exitStatus, line, list, name, parse } from "../../rpc/schemas.ts";
 import { nodeSamples } from "../../stalls/samples.ts";
 import { MAX_MESSAGE_LENGTH } from "../../stalls/wording.ts";
 import {
@@ -16,14 +17,9 @@ import {
   type StopSummary,
 } from "../../stopping/summary.ts";
 
-const MAX_WORKERS = 4096;
 const MAX_RANKS = 2 ** 20;
 const MAX_PATH_LENGTH = 4096;
 
-/** The exit code, or minus the signal. */
-export const exitStatus = v.nullable(
-  v.pipe(v.number(), v.integer(), v.minValue(-127), v.maxValue(255)),
-);
 const frames = list(line(MAX_FRAME_LENGTH), MAX_FRAMES);
 const message = line(MAX_MESSAGE_LENGTH);
 const node = { nodeRank: count, nodeName: name };
@@ -33,7 +29,7 @@ const cause: v.GenericSchema<Cause> = v.variant("kind", [
     kind: v.literal("failed"),
     ...node,
     rank: v.nullable(count),
-    status: exitStatus,
+    status: v.nullable(exitStatus),
     lines: list(line(MAX_LINE_LENGTH), MAX_LINES),
     signature: v.nullable(name),
     isGuess: v.optional(v.boolean()),
@@ -73,8 +69,8 @@ const stop: v.GenericSchema<StopSummary> = v.pipe(
 const optionalStop = v.fallback(v.optional(stop), undefined);
 
 /** Each list is in the order of time. No node ever goes back. */
-export const STAGES = ["training", "frozen", "stopping", "ended", "leaving"] as const;
-export const ORDERS = ["train", "freeze", "stop", "leave"] as const;
+export const STAGES = ["training", "stopping", "ended", "leaving"] as const;
+export const ORDERS = ["train", "stop", "leave"] as const;
 
 /** From each node to node 0. */
 const nodeReport = v.object({
@@ -86,9 +82,7 @@ const nodeReport = v.object({
   survived: v.optional(cause),
   /** The error with which every worker here ended. */
   commonError: v.optional(v.object({ fingerprint: name, workers: count })),
-  idleMs: count,
   canReconnect: v.boolean(),
-  stacks: list(v.object({ ranks: list(count, MAX_WORKERS), frames }), MAX_GROUPS),
   /** How its ranks stood when its training ended, or was told to. */
   samples: v.optional(nodeSamples),
   /** What came of the grace on this node. */
@@ -105,8 +99,6 @@ const jobState = v.object({
   restart: v.boolean(),
   /** Node 0's own training has ended well, so the others can do without it. */
   isLeaderDone: v.boolean(),
-  /** The time since any node made progress. */
-  idleMs: count,
   nodes: v.object({ training: count, ended: count, silent: count }),
   /** With `leave`, what came of the grace on all nodes. */
   stop: optionalStop,

@@ -50,7 +50,7 @@ export function findTemplate(
 ): Sourced<string> | undefined {
   if (!line) return setting;
   const typed = optionValue(line, "config_file");
-  // A default does not conflict with the line: that is how a nested agent inherits the setting.
+  // A default does not conflict with the line: that is how a script's launch inherits the setting.
   const isNamedTwice = typed && setting && setting.precedence !== "default";
   if (isNamedTwice && path.resolve(typed.value) !== path.resolve(setting.value)) {
     throw usageError(

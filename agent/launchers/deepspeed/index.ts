@@ -129,10 +129,10 @@ export const deepspeed: Launcher = {
   },
 
   complete(typed, launch) {
-    // An outer agent's hostfile is replaced with this agent's, since the slots may differ.
-    const isOuters = ({ name, value }: Option): boolean =>
+    // The job's hostfile is replaced with this launch's own, since the slots may differ.
+    const isJobs = ({ name, value }: Option): boolean =>
       name === "hostfile" && value === launch.env[EXPORTED.hostfile];
-    const line = withoutOptions(typed, isOuters);
+    const line = withoutOptions(typed, isJobs);
     const rendezvous = {
       node_rank: launch.nodeRank,
       master_addr: launch.masterAddr,

@@ -50,7 +50,7 @@ def install() -> None:
     sys.excepthook = excepthook
     # The first handler to be registered is the last to run.
     atexit.register(_at_exit)
-    if "LOCAL_RANK" in os.environ:
+    if "LOCAL_RANK" in os.environ or "TRAINAGENT_ALL_STACKS" in os.environ:
         _get_reporter().start()
     else:
         sys.meta_path.insert(0, _ImportWatcher())

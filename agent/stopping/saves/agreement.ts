@@ -1,69 +1,52 @@
-// The rounds in which the nodes agree that no rank of the job is in a save. Node 0 counts the votes.
+// The rounds in which the nodes agree that no rank of the job is in a save.
 import * as v from "valibot";
-import { range } from "../../base/text.ts";
-import { pollWhile } from "../../base/waiting.ts";
-import type { Peers } from "../../peers/peers.ts";
-import type { Method } from "../../rpc/requests.ts";
-import { count } from "../../rpc/schemas.ts";
-import { prevailing } from "./watch.ts";
-import { SAVE_STATES, type SaveState } from "./worker.ts";
+import { deferred, pause } from "../../base/waiting.ts";
+import type { Channel, JobAnswer, Query } from "../../peers/gather.ts";
 
-/** A node that has not voted by then is left out, until it does. */
-const ROUND_MS = 3000;
+/**
+ * In the order in which they prevail in a job. `clear` is in no save, but could still begin one.
+ * `blocked` is in a save that writes nothing, so it may be waiting for another rank.
+ */
+const SAVE_STATES = ["paused", "clear", "writing", "blocked"] as const;
+export type SaveState = (typeof SAVE_STATES)[number];
 
-const state = v.picklist(SAVE_STATES);
+export const prevailing = (states: readonly SaveState[]): SaveState =>
+  SAVE_STATES.findLast((each) => states.includes(each)) ?? "paused";
 
-/** A node that has no worker left votes null, once. */
-const VOTE: Method<{ nodeRank: number; state: SaveState | null }, SaveState> = {
-  name: "save-vote",
-  params: v.object({ nodeRank: count, state: v.nullable(state) }),
-  result: state,
-  timeoutMs: ROUND_MS + 1000,
+/** A node answers only while it waits for the job's answer itself, so all are in the same round. */
+const SAVE_STATE: Query<null, SaveState, SaveState> = {
+  name: "save-state",
+  params: v.null(),
+  result: v.picklist(SAVE_STATES),
+  whole: v.picklist(SAVE_STATES),
+  merge: prevailing,
+  timeoutMs: 3000,
+  needsLink: true,
 };
 
 export class SaveAgreement {
-  /** True for a node that has ended or can't be reached. */
-  isAway: (nodeRank: number) => boolean = () => false;
-  private readonly votes = new Map<number, SaveState>();
-  private readonly absent = new Set<number>();
-  private round: Promise<SaveState> | undefined;
-  private isAgreed = false;
+  private own = deferred<SaveState>();
+  private hasLeft = false;
+  private readonly askAll: (params: null) => Promise<JobAnswer<SaveState>>;
 
-  constructor(
-    private readonly peers: Peers,
-    private readonly nodeRank: number,
-    private readonly nodeCount: number,
-  ) {
-    if (peers.isLeader) peers.handlers.on(VOTE, (vote) => this.count(vote.nodeRank, vote.state));
+  constructor(channel: Pick<Channel, "answer">) {
+    this.askAll = channel.answer(SAVE_STATE, () => (this.hasLeft ? "paused" : this.own.promise));
   }
 
-  /** Undefined where node 0 does not answer, so that this node must judge alone. */
-  async agree(own: SaveState | null): Promise<SaveState | undefined> {
-    const { peers, nodeRank } = this;
-    if (!peers.links || (!peers.isLeader && this.isAway(0))) return undefined;
-    return peers.ask(0, VOTE, { nodeRank, state: own });
+  /** Gives the job's state. This node's own counts even if it came too late for the round. */
+  async agree(own: SaveState): Promise<SaveState> {
+    // Node 0 must send the last round's result before it begins the next.
+    await pause(0);
+    const job = this.askAll(null);
+    this.own.resolve(own);
+    const { result } = await job;
+    this.own = deferred();
+    return prevailing([own, result]);
   }
 
-  private count(nodeRank: number, vote: SaveState | null): SaveState | Promise<SaveState> {
-    if (vote === null) this.absent.add(nodeRank);
-    if (vote === null || this.isAgreed) return "paused";
-    this.absent.delete(nodeRank);
-    this.votes.set(nodeRank, vote);
-    return (this.round ??= this.finishRound());
-  }
-
-  private async finishRound(): Promise<SaveState> {
-    const { votes, absent } = this;
-    const missing = (): number[] =>
-      range(this.nodeCount).filter(
-        (each) => !votes.has(each) && !absent.has(each) && !this.isAway(each),
-      );
-    await pollWhile(() => missing().length > 0, ROUND_MS);
-    for (const each of missing()) absent.add(each);
-    const job = prevailing([...votes.values()]);
-    votes.clear();
-    this.round = undefined;
-    this.isAgreed = job === "paused";
-    return job;
+  /** This node has no worker left to hold. */
+  leave(): void {
+    this.hasLeft = true;
+    this.own.resolve("paused");
   }
 }

@@ -3,19 +3,13 @@ import path from "node:path";
 import { pollWhile, within } from "../../base/waiting.ts";
 import { signalName } from "../../blame/wording.ts";
 import type { Process } from "../../os/process-table.ts";
-import { WORKER_SAVE, type SaveReport } from "../../ranks/protocol.ts";
-import type { HookedProcess } from "../../stalls/hooked-process.ts";
-import type { ToldException } from "../../stalls/sampler.ts";
+import { isConnected, type Member } from "../../ranks/member.ts";
+import type { Trainer } from "../../ranks/table.ts";
 import type { Freezer } from "../freezer.ts";
 import { lastErrorLine, type WorkerOutcome } from "../summary.ts";
+import type { SaveState } from "./agreement.ts";
 import { CHECKPOINT, PATH_RULES, WriteWatch } from "./files.ts";
-
-/**
- * In the order in which they prevail in a job. `clear` is in no save, but could still begin one.
- * `blocked` is in a save that writes nothing, so it may be waiting for another rank.
- */
-export const SAVE_STATES = ["paused", "clear", "writing", "blocked"] as const;
-export type SaveState = (typeof SAVE_STATES)[number];
+import { WORKER_SAVE, type SaveReport } from "./protocol.ts";
 
 const ANSWER_MS = 100;
 /** A hook that has not answered by then can't get the GIL, and the files alone must tell. */
@@ -40,7 +34,9 @@ export class StoppingWorker {
   isHeld = false;
   /** True if it paused itself at the end of its save. */
   hasFinishedSave = false;
-  status: number | null = null;
+  readonly rank: number;
+  readonly process: Process;
+  private readonly member: Member;
 
   private readonly startedAt = performance.now();
   private readonly files = new WriteWatch();
@@ -58,12 +54,12 @@ export class StoppingWorker {
   private isKilled: boolean | undefined;
 
   constructor(
-    readonly rank: number,
-    readonly process: Process,
-    private readonly hook: HookedProcess | undefined,
+    { rank, member, process }: Trainer,
+    private readonly asksHook: boolean,
     private readonly freezer: Freezer,
     private readonly deadline: number,
   ) {
+    [this.rank, this.member, this.process] = [rank, member, process];
     this.hasHandler = process.handles("SIGTERM") || process.ignores("SIGTERM");
     const { writtenBytes, storedBytes } = process.usage();
     this.hasWrittenBefore = writtenBytes >= SAVE_BYTES;
@@ -76,8 +72,8 @@ export class StoppingWorker {
 
   /** Gets the hook's word, unless that takes long. A late answer still counts at the next look. */
   async ask(pausesNow = false): Promise<void> {
-    const { endpoint } = this.hook?.isConnected ? this.hook : {};
-    if (!endpoint || this.hook?.isFinished || this.process.isStopped()) return;
+    const { endpoint } = this.member;
+    if (!endpoint || !this.canAsk || this.process.isStopped()) return;
     const mayPause = this.isHeld && !this.hasHandler;
     if (mayPause) this.freezer.guard([this.process]);
     const question = async (): Promise<void> => {
@@ -103,7 +99,7 @@ export class StoppingWorker {
   async pause(): Promise<void> {
     if (this.state !== "clear" || !this.isHeld || this.hasHandler) return;
     this.isPauseOrdered = true;
-    const hasAnswered = this.hook?.isConnected && !this.hook.isFinished && this.report;
+    const hasAnswered = this.canAsk && this.report;
     this.isFrozen = !hasAnswered || this.isSilent;
     if (this.isFrozen) this.freezer.freeze([this.process]);
     else if (this.question) return;
@@ -123,8 +119,10 @@ export class StoppingWorker {
   }
 
   /** `printed` is the output since the stop began, for a worker whose hook told no exception. */
-  outcome(exception: ToldException | undefined, printed: string): WorkerOutcome {
-    const { rank, status } = this;
+  outcome(printed: string): WorkerOutcome {
+    const { rank } = this;
+    const { raised: exception, end } = this.member;
+    const status = end?.status ?? null;
     const { traceback } = exception ?? {};
     const isOrderly = status === null || ORDERLY.includes(status);
     const hasRaised =
@@ -153,6 +151,10 @@ export class StoppingWorker {
   private get isInKnownSave(): boolean {
     const isSaving = this.hasSaved && this.isSaving;
     return this.openPaths.length > 0 || isSaving;
+  }
+
+  private get canAsk(): boolean {
+    return this.asksHook && isConnected(this.member) && !this.member.scriptEnd;
   }
 
   private get isSilent(): boolean {
@@ -192,7 +194,7 @@ export class StoppingWorker {
       Math.min(longestMs, GAP_SHARE * (this.deadline - now));
     const done = isPaused || !this.isHeld || this.hasHandler ? "paused" : "clear";
 
-    if (this.hook?.isFinished) return done;
+    if (this.member.scriptEnd) return done;
     if (now - momentOf(report?.backgroundMs) < gapMs(GAP_MS)) return "writing";
     // The hook pauses a worker only outside a save, and can't say so while it is paused.
     if (isPaused && report && !this.isFrozen) return "paused";

@@ -27,10 +27,8 @@ function nodeOf(nodeRank) {
   };
   const machine = new AttemptMachine({ ...configOf(nodeRank), isLeader: nodeRank === 0 }, effects, {
     now,
-    idleMs: 0,
   });
-  const tell = (event, sinceCollectiveMs?) =>
-    machine.handle(event, { now, idleMs: 0, sinceCollectiveMs });
+  const tell = (event, sinceCollectiveMs?) => machine.handle(event, { now, sinceCollectiveMs });
   /** The collectives, if any, go on until that second. */
   const runFor = (seconds, lastCollective?) => {
     for (const end = now + 1000 * seconds; now < end;) {
@@ -60,7 +58,14 @@ test.for(
   },
 );
 
-const failureOf = (signature) => ({ rank: 0, status: 1, lines: ["an error"], signature });
+const failureOf = (nodeRank, signature) => ({
+  kind: "failed",
+  nodeRank,
+  rank: 0,
+  status: 1,
+  lines: ["an error"],
+  signature,
+});
 
 test.for(
   [0, 1].flatMap((nodeRank) => [
@@ -71,9 +76,9 @@ test.for(
   "node %i fails with %s and is evicted just after a link has closed: the cause is %j",
   ([nodeRank, signature, expected]) => {
     const { seen, tell, runFor } = nodeOf(nodeRank);
-    const failure = failureOf(signature);
+    const failure = failureOf(nodeRank, signature);
     tell({ type: "link-closed", nodeRank: 1 - nodeRank });
-    tell({ type: "failing", failure });
+    tell({ type: "failing", cause: failure });
     tell({ type: "signalled" });
     tell({ type: "ended", exitCode: 1, failure });
     runFor(20);
@@ -81,11 +86,29 @@ test.for(
   },
 );
 
+test.for(
+  [0, 1].flatMap((nodeRank) => [
+    [nodeRank, 0, "failed"],
+    [nodeRank, 30, "lost"],
+  ]),
+)(
+  "node %i exits with 1 and no error after %i s of silence: the cause is %s",
+  ([nodeRank, seconds, kind]) => {
+    const { seen, tell, runFor } = nodeOf(nodeRank);
+    const failure = { ...failureOf(nodeRank, null), lines: [] };
+    runFor(seconds);
+    tell({ type: "failing", cause: failure });
+    tell({ type: "ended", exitCode: 1, failure });
+    runFor(20);
+    expect(seen.cause.kind).toBe(kind);
+  },
+);
+
 test("a node whose link is down is blamed for a secondary failure only until it is back", () => {
   const { seen, tell } = nodeOf(0);
-  const failure = failureOf("peer-gone");
+  const failure = failureOf(0, "peer-gone");
   tell({ type: "link-closed", nodeRank: 1 });
-  tell({ type: "failing", failure });
+  tell({ type: "failing", cause: failure });
   expect(seen.announced).toMatchObject({ kind: "lost", nodeRank: 1 });
   tell({ type: "ended", exitCode: 1, failure });
   tell({ type: "report", nodeRank: 1, report: { ...FIRST_REPORT, stage: "leaving" } });
@@ -120,7 +143,8 @@ test("after a bug in the machine, the node waits for its command and exits with 
   const result = supervise({
     config: configOf(1),
     links: { listen() {}, send },
-    startTraining: () => ({ ended: ended.promise, stop: () => stops.push(true) }),
+    training: { ended: ended.promise, failing: deferred().promise, stop: () => stops.push(true) },
+    progress: { sampler: { sinceCollectiveMs: () => Infinity, samples() {} } },
     stopSignal: new AbortController().signal,
     clock: { now: () => 0, after: () => () => {} },
     status: new StatusStore(),

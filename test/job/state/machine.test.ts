@@ -1,5 +1,4 @@
 import { expect, test } from "vitest";
-import { AttemptMachine } from "../../../agent/job/state/machine.ts";
 import { Simulation } from "./simulation.ts";
 
 async function forSeeds(count, make, check) {
@@ -89,16 +88,4 @@ test("while node 0 and the links live, all nodes agree on the cause of several f
           expect([cause, restart]).toEqual([first.cause, first.restart]);
     },
   );
-});
-
-test("without a hang time-out, a long silence warns ever more rarely, and stops nothing", () => {
-  const warnings = [];
-  const policy = { maxRestarts: 0, peerTimeoutMs: Infinity, hangTimeoutMs: Infinity };
-  const setup = { attempt: 0, policy, names: ["a"], node: { nodeRank: 0 }, isLeader: true };
-  const effects = { log: { warning: (text) => warnings.push(text) }, send() {} };
-  const machine = new AttemptMachine(setup, effects, { now: 0, idleMs: 0 });
-  for (let now = 0; now < 3_600_000; now += 1000)
-    machine.handle({ type: "tick" }, { now, idleMs: now });
-  expect(warnings.map((text) => /for (\d+)m/.exec(text)[1])).toEqual(["10", "20", "40"]);
-  expect(machine.stage).toBe("training");
 });

@@ -134,9 +134,9 @@ export class Simulation {
       knowsOfFailure: false,
     };
     const isCurrent = () => agent.run === run && agent.code === undefined;
-    const [startedAt, skew] = [this.now, this.random(10 ** 9)];
-    const [ended, stopper] = [deferred(), new AbortController()];
-    let listener, callbacks;
+    const skew = this.random(10 ** 9);
+    const [ended, failing, stopper] = [deferred(), deferred(), new AbortController()];
+    let listener;
     run.tell = (event) => {
       if (!isCurrent()) return;
       run.knowsOfFailure ||= Boolean(event.message?.cause) || event.message?.stage === "stopping";
@@ -146,21 +146,30 @@ export class Simulation {
     run.noticeFailure = () => {
       if (!isCurrent()) return;
       run.knowsOfFailure = true;
-      callbacks.onFailing(run.failure);
+      failing.resolve(run.failure);
     };
     run.end = (exitCode) => {
       run.state = "ended";
       run.knowsOfFailure ||= Boolean(run.failure);
-      if (isCurrent()) ended.resolve({ exitCode, failure: run.failure, stacks: [] });
+      if (isCurrent()) ended.resolve({ exitCode, failure: run.failure });
     };
-    // Only node 0 prints.
-    const idleMs = () => this.now - (agent.rank === 0 ? (run.hungAt ?? this.now) : startedAt);
+    // The survey on node 0 finds a hang once every node that still trains is in it.
+    const survey = ({ endedNodes, onTimeout }) => {
+      if (!isCurrent() || run.isFrozen) return;
+      const quietMs = ({ hungAt = this.now }) => this.now - hungAt;
+      const training = start.runs.filter((_, rank) => !endedNodes().has(rank));
+      const idleMs = Math.min(...training.map(quietMs));
+      if (idleMs >= this.policy.hangTimeoutMs) onTimeout({ clock: "output", idleMs, nodes: [] });
+      this.after(4000, () => survey({ endedNodes, onTimeout }));
+    };
+    const progress = {
+      lead: (events) => this.after(0, () => survey(events)),
+      freeze: () => (run.isFrozen = true),
+      sampler: { sinceCollectiveMs: () => Infinity, samples() {} },
+    };
     const training = {
       ended: ended.promise,
-      get idleMs() {
-        return run.state === "ended" ? undefined : idleMs();
-      },
-      freeze: () => (run.hungAt ??= this.now),
+      failing: failing.promise,
       stop: () => {
         run.stops = (run.stops ?? 0) + 1;
         if (run.state === "ended") return;
@@ -174,7 +183,7 @@ export class Simulation {
       return () => (isCancelled = true);
     };
     const names = start.agents.map(({ rank }) => `box-${rank}`);
-    const node = { nodeRank: agent.rank, nodeName: names[agent.rank] };
+    const node = (run.node = { nodeRank: agent.rank, nodeName: names[agent.rank] });
     void supervise({
       config: { attempt: start.attempt, policy: this.policy, names, node, graceMs: GRACE_MS },
       links: {
@@ -182,7 +191,8 @@ export class Simulation {
         send: (message, to) => this.#send(start, agent.rank, message, to),
         redial() {},
       },
-      startTraining: (given) => (callbacks = given) && training,
+      training,
+      progress,
       stopSignal: stopper.signal,
       clock: { now: () => this.now + skew, after },
       status: new StatusStore(),
@@ -259,7 +269,7 @@ export class Simulation {
 
   #fail(run, status, signature) {
     if (run.state !== "training" || run.failure) return;
-    run.failure = { rank: 0, status, lines: [], signature };
+    run.failure = { kind: "failed", ...run.node, rank: 0, status, lines: [], signature };
     // A launcher may be slow to notice, and then the failure comes to light only with the stop.
     this.after(this.random(4) === 0 ? 1500 : 0, run.noticeFailure);
     run.state = "failing";

@@ -2,66 +2,49 @@ import { closeSync, constants, openSync, readSync } from "node:fs";
 import { orUndefined } from "../base/errors.ts";
 import { pause } from "../base/waiting.ts";
 import type { Process } from "../os/process-table.ts";
-import { collectiveOf, formatFrames, parseFaulthandler, type Frame } from "../ranks/frames.ts";
-import { WORKER_REPORT, type HookEnd, type HookIdentity } from "../ranks/protocol.ts";
-import { Endpoint } from "../rpc/requests.ts";
+import { WorkMeter } from "../os/work-meter.ts";
+import {
+  collectiveOf,
+  formatFrames,
+  formatPlace,
+  isOwnFile,
+  parseFaulthandler,
+  type Frame,
+} from "../ranks/frames.ts";
+import { isConnected, worldOf, type Member } from "../ranks/member.ts";
+import { WORKER_REPORT, type HookReport } from "../ranks/protocol.ts";
 import { History } from "./history.ts";
-import { formatPlace } from "./hook-report.ts";
 import type { RankSample } from "./samples.ts";
 
 /** A hook that has not answered for this long can't get the GIL. */
 const SILENT_MS = 3000;
 const DUMP_MS = 200;
 const PIPE_BYTES = 65_536;
-const LIBRARY_FILE = /-packages\/|\/lib\/python[\d.]+\/|^</;
 
-/** One Python process that has the hook: a rank, a child of one, or a launcher. */
-export class HookedProcess {
+/** Where a process with the hook is, and has been: a rank, or a child of one. */
+export class SampledProcess {
   readonly history: History;
-  /** Absent if the process ended before its hook had connected. */
-  endpoint: Endpoint | undefined;
-  /** True if it only inherited its rank's variables from a process that has that rank. */
-  isCopy = false;
-  /** The rank that the process tree suggests, for a process that has none of its own yet. */
-  guessedRank: number | undefined;
-  ending: "left" | "raised" | undefined;
-  /** True once its last exit handler has run, so that no save can follow. */
-  isFinished = false;
+  readonly meter = new WorkMeter();
   /** When it last used the disk or its children did, which its stack does not show. */
   workedAt = 0;
   /** The descendant that it seems to wait for. */
-  child: HookedProcess | undefined;
+  child: SampledProcess | undefined;
   private question: { askedAt: number; answered: Promise<void> } | undefined;
+  private ending: "left" | "raised" | undefined;
   /** What is known of a process that does not answer. */
   private silence: { isStopped: boolean; frames: Frame[] } | undefined;
 
   constructor(
-    public identity: HookIdentity,
+    readonly member: Member,
     private readonly now: () => number,
   ) {
     this.history = new History(now());
   }
 
-  get rank(): number | undefined {
-    const { rank, hasGroup } = this.identity;
-    return this.isCopy && !hasGroup ? undefined : (rank ?? this.guessedRank);
-  }
-
-  /** Null where the rank is only a guess. */
-  get worldSize(): number | null {
-    return this.identity.rank === null ? null : this.identity.worldSize;
-  }
-
-  get hasEnded(): boolean {
-    return this.ending !== undefined || !this.isConnected;
-  }
-
-  get isConnected(): boolean {
-    return this.endpoint?.isClosed === false;
-  }
-
   get isSilent(): boolean {
-    return this.isConnected && this.now() - (this.question?.askedAt ?? Infinity) >= SILENT_MS;
+    return (
+      isConnected(this.member) && this.now() - (this.question?.askedAt ?? Infinity) >= SILENT_MS
+    );
   }
 
   get frames(): string[] {
@@ -71,8 +54,8 @@ export class HookedProcess {
 
   get place(): string | null {
     const dumped = this.silence?.frames ?? [];
-    const own = dumped.find(([, file]) => !LIBRARY_FILE.test(file)) ?? dumped[0];
-    return own ? formatPlace(...own) : (this.history.latest?.place ?? null);
+    const own = dumped.find(([, file]) => isOwnFile(file)) ?? dumped[0];
+    return own ? formatPlace(own) : (this.history.latest?.place ?? null);
   }
 
   /** A first report is no move: a process is sampled only from when it is first asked. */
@@ -84,7 +67,7 @@ export class HookedProcess {
   /** Asks for a report, unless the last request is still open. */
   refresh(): Promise<void> {
     const ask = async (): Promise<void> => {
-      const report = await this.endpoint?.request(WORKER_REPORT, null);
+      const report = await this.member.endpoint?.request(WORKER_REPORT, null);
       this.question = undefined;
       if (!report) return;
       this.silence = undefined;
@@ -94,10 +77,9 @@ export class HookedProcess {
     return (this.question ??= { askedAt: this.now(), answered: ask() }).answered;
   }
 
-  noteEnd({ report, traceback }: HookEnd): void {
-    this.isFinished ||= traceback === null;
+  noteEnd(report: HookReport, hasRaised: boolean): void {
     if (this.ending) return;
-    this.ending = traceback === null ? "left" : "raised";
+    this.ending = hasRaised ? "raised" : "left";
     const { movedAt } = this.history;
     this.history.note(report, this.now());
     // A rank that is thrown out of a collective has not advanced by that.
@@ -110,7 +92,7 @@ export class HookedProcess {
    * running, so a stopped process is spared: it would get the signal just as it goes on.
    */
   async dumpStack(process: Process): Promise<void> {
-    const { dump } = this.identity;
+    const dump = this.member.identity?.dump;
     if (!dump || this.silence?.isStopped === false) return;
     const silence = (this.silence = { isStopped: process.isStopped(), frames: [] as Frame[] });
     if (silence.isStopped || process.link(`fd/${dump.descriptor}`) !== `pipe:[${dump.inode}]`)
@@ -133,7 +115,7 @@ export class HookedProcess {
     return {
       rank,
       nodeRank,
-      worldSize: this.worldSize,
+      worldSize: worldOf(this.member),
       state: this.state(),
       collectives: latest?.collectives ?? 0,
       groups: latest?.groups ?? [],
@@ -153,7 +135,7 @@ export class HookedProcess {
   private state(): RankSample["state"] {
     if (this.ending) return this.ending;
     if (this.history.latest?.hasLeft) return "left";
-    if (!this.isConnected) return "gone";
+    if (!isConnected(this.member)) return "gone";
     if (!this.isSilent) return "running";
     return this.silence?.isStopped ? "stopped" : "silent";
   }

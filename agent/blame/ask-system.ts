@@ -1,44 +1,23 @@
-// Adds to a run's result what is known only once it has ended: what the system says of the failure,
-// and what the leader needs to compare the nodes' endings.
-import { EXIT } from "../base/errors.ts";
+// Some errors don't say their cause, but the disk or the devices may know it.
 import { within } from "../base/waiting.ts";
 import { showSize } from "../checks/check.ts";
-import { hasBarrier } from "../job/join.ts";
-import type { RunResult } from "../job/training.ts";
 import type { Plan } from "../plan/plan.ts";
 import type { NodeContext } from "../prepare/context.ts";
 import { goodReading, vendorOf, vendorToolRunner } from "../probe/accelerator.ts";
 import { findFullFolder, writableMounts } from "../probe/full-disk.ts";
 import { rootFsAt } from "../probe/rootfs.ts";
 import type { Failure } from "./cause.ts";
-import type { FailureAnalyzer } from "./failure-analyzer.ts";
 import { MAX_LINES, safe, TOLD_FILE } from "./quote.ts";
 import { findSignature } from "./signatures.ts";
 
 /** The other nodes wait for the answer, and a faulty device may hang its vendor's tool. */
 const ASK_MS = 5000;
 
-export async function conclude(
-  result: RunResult,
-  analyzer: FailureAnalyzer,
+export async function askSystem<T extends Failure>(
+  failure: T,
   context: NodeContext,
   plan: Plan,
-): Promise<RunResult> {
-  const { topology } = plan;
-  const hasSucceeded = result.exitCode === EXIT.success;
-  // A node without links can't know how the others ended.
-  const knowsAllNodes = topology.nodeCount.value === 1 || hasBarrier(context, topology);
-  const mayBeAlike = !hasSucceeded && knowsAllNodes && !topology.elastic;
-  const failure = result.failure && (await askSystem(result.failure, context, plan));
-  return {
-    ...result,
-    failure,
-    survived: result.survived ?? analyzer.ofCleanExit(hasSucceeded),
-    commonError: mayBeAlike ? analyzer.lastWords.commonError(failure) : undefined,
-  };
-}
-
-async function askSystem(failure: Failure, context: NodeContext, plan: Plan): Promise<Failure> {
+): Promise<T> {
   const { ask } = findSignature(failure.signature) ?? {};
   if (ask !== "disk" && ask !== "devices") return failure;
   const asked = ask === "disk" ? askDisk(failure, context) : askDevices(context, plan);

@@ -1,0 +1,175 @@
+// One attempt on this node. It owns all its parts: their handlers answer only this attempt's
+// processes and peers, and end with its signal.
+import { orUndefined } from "../base/errors.ts";
+import type { Log } from "../base/log.ts";
+import { REAL_CLOCK } from "../base/ticker.ts";
+import { askSystem } from "../blame/ask-system.ts";
+import type { Cause } from "../blame/cause.ts";
+import { Trainers } from "../checkpoints/trainers.ts";
+import { Channel } from "../peers/gather.ts";
+import type { Plan } from "../plan/plan.ts";
+import type { NodeContext } from "../prepare/context.ts";
+import { countOomKills } from "../probe/oom.ts";
+import { rootFsAt } from "../probe/rootfs.ts";
+import { Handlers } from "../rpc/requests.ts";
+import { servePrivate } from "../rpc/sockets.ts";
+import { ApartWatch } from "../scripts/apart.ts";
+import { Launches, type LaunchesOptions } from "../scripts/launches.ts";
+import { DeviceMeter } from "../stalls/devices.ts";
+import { Sampler } from "../stalls/sampler.ts";
+import { ProgressWatch } from "../stalls/watch.ts";
+import { SaveAgreement } from "../stopping/saves/agreement.ts";
+import type { Agent } from "./agent.ts";
+import type { AttemptRecord } from "./reports/write.ts";
+import type { AttemptConfig } from "./state/leader.ts";
+import { supervise } from "./supervise.ts";
+import type { Training, TrainingOptions } from "./training.ts";
+
+/** What the barrier has settled for all nodes. */
+export interface Terms extends Omit<AttemptConfig, "countEarnedRestarts"> {
+  /** How many of the restarts so far no longer count, because of --restart-reset. */
+  earnedRestarts: number;
+  /** Node 0's address, if the command can't rely on DNS for its name. */
+  masterIp?: string;
+}
+
+export class Attempt {
+  private readonly over = new AbortController();
+  readonly signal = this.over.signal;
+  /** What the command's own processes may ask, with `socketKey`. */
+  readonly handlers = new Handlers();
+  readonly socketKey = servePrivate(this.handlers, this.signal);
+  /** What the other nodes may ask, and the way to ask them. */
+  readonly channel: Channel;
+  readonly log: Log;
+  private startedAt = 0;
+  /** When the training's stop began, and for how long it had stalled by then. */
+  private stopped: { at: number; stalledMs: number } | undefined;
+
+  constructor(
+    private readonly terms: Terms,
+    private readonly context: NodeContext,
+    private readonly agent: Agent,
+  ) {
+    this.channel = new Channel(agent.peers, { number: terms.attempt, signal: this.signal });
+    this.log = agent.init.output.log;
+  }
+
+  /** Runs the command until the job's outcome is known. */
+  async train(job: Omit<LaunchesOptions, "context" | "training">): Promise<AttemptRecord> {
+    const { plan } = job;
+    const { terms, context, log } = this;
+    const { init, status, peers } = this.agent;
+    const { topology } = plan;
+    const startedAt = new Date();
+    this.startedAt = performance.now();
+
+    const options = this.trainingOptions(plan);
+    const trainers = new Trainers(this);
+    const training = init.start({
+      ...options,
+      attempt: {
+        handlers: this.handlers,
+        agreement: new SaveAgreement(this.channel),
+        askSystem: (failure) => askSystem(failure, context, plan),
+        beforeStop: (cause) => {
+          this.noteStop();
+          return trainers.beforeStop(init.signals.stop.aborted || cause?.kind === "stopped");
+        },
+      },
+    });
+    const progress = (status.progress = this.watch(training, plan));
+    const launches = new Launches({ ...job, context, training }, this);
+    const apart = new ApartWatch(plan.topology, progress.sampler, launches, log);
+
+    const config = {
+      ...terms,
+      node: options.node,
+      graceMs: options.graceMs,
+      countEarnedRestarts: (cause: Cause) => this.countEarnedRestarts(cause),
+    };
+    const stopSignal = init.signals.stop;
+    const result = await supervise({
+      config,
+      links: peers.links,
+      training,
+      progress,
+      stopSignal,
+      clock: REAL_CLOCK,
+      status,
+      log,
+    });
+
+    this.noteStop();
+    progress.freeze();
+    this.signal.addEventListener("abort", () => {
+      apart.sayAtEnd();
+      trainers.warnIfUnused(
+        context.settings,
+        plan.hookFolder !== undefined && context.settings.workerHook.value,
+      );
+    });
+    return {
+      ...result,
+      topology,
+      attempt: terms.attempt,
+      startedAt,
+      findings: progress.history.summary,
+    };
+  }
+
+  /** Ends every part. Those that have something to say for the job's last lines say it now. */
+  close(): void {
+    this.over.abort();
+  }
+
+  /** How long it trained in good health. Its stop, and a hang or a stall before that, don't count. */
+  healthyMs(cause: Cause): number {
+    const { at, stalledMs } = this.noteStop();
+    return at - this.startedAt - Math.max(stalledMs, cause.kind === "hung" ? cause.idleMs : 0);
+  }
+
+  countEarnedRestarts(cause: Cause): number {
+    const { policy, attempt, earnedRestarts } = this.terms;
+    return this.healthyMs(cause) >= policy.restartResetMs ? attempt : earnedRestarts;
+  }
+
+  private noteStop(): { at: number; stalledMs: number } {
+    const stalledMs = 1000 * (this.agent.status.progress?.history.current.stall?.seconds ?? 0);
+    return (this.stopped ??= { at: performance.now(), stalledMs });
+  }
+
+  private trainingOptions(plan: Plan): TrainingOptions & Required<Pick<TrainingOptions, "node">> {
+    const { settings, command, env } = this.context;
+    const { line } = command;
+    const { topology, argv, workers, attempt } = plan;
+    const { maxRestarts, restartResetMs } = this.terms.policy;
+    const node = { nodeRank: topology.nodeRank.value, nodeName: topology.nodeName };
+    const isFixedLaunch = line !== undefined && !topology.elastic;
+    return {
+      ...{ argv, workers, env: plan.env, node, graceMs: settings.grace.value },
+      endsWithAnyWorker: isFixedLaunch && !line.launcher.restartsWorkers?.(line, env),
+      mayRestart:
+        attempt.number < attempt.maxRestarts || (maxRestarts > 0 && restartResetMs !== Infinity),
+      soleRank: isFixedLaunch && plan.processesPerNode.value === 1 ? node.nodeRank : undefined,
+      progress: {
+        isNeeded: attempt.watchesForHangs,
+        isUnknown: topology.elastic,
+        pattern: settings.progressPattern?.value,
+        failPattern: settings.failPattern?.value,
+      },
+      countOomKills: () => orUndefined(() => countOomKills(rootFsAt(settings.root))),
+    };
+  }
+
+  private watch({ ranks, streams }: Training, { topology, accelerator }: Plan): ProgressWatch {
+    const { context, channel, log } = this;
+    const node = { nodeRank: topology.nodeRank.value, nodeCount: topology.nodeCount.value };
+    return new ProgressWatch({
+      ...{ settings: context.settings, channel, streams, log },
+      hangTimeoutMs: this.terms.policy.hangTimeoutMs,
+      sampler: new Sampler(node, ranks, this.agent.init.processTable),
+      devices: new DeviceMeter(context, accelerator),
+    });
+  }
+}

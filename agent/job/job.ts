@@ -1,0 +1,190 @@
+// The job on this node: check, write the files, meet the peers, train, and if need be start again.
+
+import path from "node:path";
+import { EXIT } from "../base/errors.ts";
+import { logNotes, withoutRepeats, type Log } from "../base/log.ts";
+import { showCommand } from "../base/secrets.ts";
+import { formatDuration } from "../base/text.ts";
+import { pause, within } from "../base/waiting.ts";
+import { mayRestartHelp } from "../blame/cause.ts";
+import { summarize } from "../blame/wording.ts";
+import type { CheckInput } from "../checks/check.ts";
+import { EXIT_CODES } from "../peers/barrier/join.ts";
+import type { Plan } from "../plan/plan.ts";
+import { policyOf } from "../prepare/barrier-options.ts";
+import { plan, probe, readContext, type NodeContext, type Probed } from "../prepare/context.ts";
+import { nodeFacts, runPreflight } from "../prepare/preflight.ts";
+import { inTime, removeWorkFolder } from "../prepare/work-folder.ts";
+import type { Topology } from "../topology/topology.ts";
+import { unlessStopped, type Agent } from "./agent.ts";
+import { Attempt, type Terms } from "./attempt.ts";
+import { PlanFiles } from "./files.ts";
+import { introduce } from "./introduction.ts";
+import { hasBarrier, waitForPeers } from "./join.ts";
+import { reportPath } from "./reports/folder.ts";
+import { logStop, StopHistory } from "./reports/stops.ts";
+import { writeReport } from "./reports/write.ts";
+import { EARLY_MS, restartDelayMs, runBeforeRestart } from "./restarts.ts";
+import type { AttemptResult } from "./state/machine.ts";
+
+interface Prepared {
+  probed: Probed;
+  planned: Plan;
+  input: CheckInput;
+}
+
+export class Job {
+  private readonly log: Log;
+  /** Drops what an earlier attempt has already said. */
+  private readonly logOnce: Log;
+  private readonly stops = new StopHistory();
+  /** How many restarts no longer count, because of --restart-reset. */
+  private earnedRestarts = 0;
+
+  constructor(
+    private context: NodeContext,
+    private readonly topology: Topology,
+    private readonly workFolder: string,
+    private readonly agent: Agent,
+  ) {
+    this.log = agent.init.output.log;
+    this.logOnce = withoutRepeats(this.log);
+  }
+
+  async run(): Promise<number> {
+    const { settings } = this.context;
+    const code = await this.runUntilDone();
+    // After a failure, or where the user chose the place, the files stay to be looked at.
+    if (code === EXIT.success && !settings.workDir && !settings.hold.value)
+      await removeWorkFolder(this.workFolder);
+    return code;
+  }
+
+  private async runUntilDone(): Promise<number> {
+    let earlyFailures = 0;
+    for (let attempt = 0; ; this.context = readContext(this.context)) {
+      const prepared = await this.prepare(attempt);
+      if (!prepared) return EXIT.stopped;
+      const terms = await this.meet(prepared, attempt);
+      if (typeof terms === "number") return terms;
+      const startedAt = performance.now();
+      const { restart, exitCode } = await this.train(prepared.probed, terms);
+      if (!restart) return exitCode;
+      await this.agent.peers.close();
+      attempt = terms.attempt + 1;
+      earlyFailures = performance.now() - startedAt < EARLY_MS ? earlyFailures + 1 : 1;
+      const { restartDelay, logDir } = this.context.settings;
+      const delayMs = restartDelayMs(restartDelay.value, earlyFailures);
+      const when = delayMs > 0 ? `, in ${formatDuration(delayMs)}` : "";
+      const used = Math.min(attempt - this.earnedRestarts, terms.policy.maxRestarts);
+      this.log.warning(`restart ${used} of ${terms.policy.maxRestarts}${when}`);
+      this.agent.status.enter("waiting");
+      const folder = path.resolve(logDir?.value ?? this.workFolder);
+      const report = reportPath(folder, this.topology.nodeRank.value, terms.attempt);
+      await runBeforeRestart(this.context, this.topology, terms.attempt, report, this.agent.init);
+      await pause(delayMs, this.agent.init.signals.stop);
+    }
+  }
+
+  /** Undefined if the agent is told to stop meanwhile. */
+  private async prepare(attempt: number): Promise<Prepared | undefined> {
+    const { context, logOnce } = this;
+    this.count(attempt);
+    this.agent.status.enter("checking");
+    const probed = await unlessStopped(probe(context), this.agent.init);
+    if (!probed) return undefined;
+    const planned = plan(context, this.topology, probed, this.workFolder);
+    logOnce.info(introduce(planned, context.command.line !== undefined));
+    logNotes(logOnce, planned.notes);
+    const input = await unlessStopped(runPreflight(context, planned, logOnce), this.agent.init);
+    if (!input) return undefined;
+    // The plan is made again after the barrier, but a fault in writing should show before it.
+    await this.writeFiles({ ...planned, hookFolder: undefined });
+    return this.agent.init.signals.stop.aborted ? undefined : { probed, planned, input };
+  }
+
+  /** Plans again with what the barrier has settled: the attempt, node 0's limits and its address. */
+  private replan(probed: Probed, terms: Terms, socketKey: string): Plan {
+    const { context, topology, log } = this;
+    const { attempt: number, earnedRestarts, policy, masterIp } = terms;
+    if (masterIp)
+      log.info(`DNS is behind on ${topology.masterAddr.value}, so the command gets ${masterIp}`);
+    const maxRestarts = policy.maxRestarts + earnedRestarts;
+    const attempt = {
+      number,
+      maxRestarts,
+      watchesForHangs: policy.hangTimeoutMs !== Infinity,
+      socketKey,
+    };
+    return plan(context, { ...topology, masterIp }, probed, this.workFolder, { attempt });
+  }
+
+  private async writeFiles(planned: Plan): Promise<PlanFiles> {
+    const files = new PlanFiles(planned, this.context, this.logOnce);
+    const limitMs = this.context.settings.probeTimeout.value;
+    await unlessStopped(inTime(files.write(), this.workFolder, limitMs), this.agent.init);
+    return files;
+  }
+
+  /** The terms on which the attempt starts, or else the code to exit with. */
+  private async meet({ planned, input }: Prepared, attempt: number): Promise<Terms | number> {
+    const { context, topology, agent, earnedRestarts } = this;
+    if (hasBarrier(context, topology)) {
+      const barrier = await waitForPeers(
+        context,
+        planned,
+        { attempt, earnedRestarts, facts: nodeFacts(input) },
+        agent,
+      );
+      if (!barrier) return EXIT.stopped;
+      if (barrier.type === "end") return EXIT_CODES[barrier.reason];
+      return { ...barrier, masterIp: barrier.isDnsBehind ? barrier.masterIp : undefined };
+    }
+    const policy = policyOf(context);
+    // An elastic node knows nothing of the one that prints.
+    if (topology.elastic) policy.hangTimeoutMs = Infinity;
+    return { attempt, earnedRestarts, policy, names: [topology.nodeName] };
+  }
+
+  private async train(probed: Probed, terms: Terms): Promise<AttemptResult> {
+    const { context, agent, log, logOnce } = this;
+    const { init, status } = agent;
+    const attempt = new Attempt(terms, context, agent);
+    const planned = this.replan(probed, terms, attempt.socketKey);
+    const files = await this.writeFiles(planned);
+    this.count(terms.attempt);
+    status.maxRestarts = terms.policy.maxRestarts;
+    log.info(
+      `starting${terms.attempt > 0 ? ` attempt ${terms.attempt}` : ""}: ${showCommand(planned.argv)}`,
+    );
+    files.keep();
+    const record = await attempt.train({ plan: planned, probed, files, logOnce });
+
+    const { cause, restart } = record;
+    const folder = context.settings.logDir?.value ?? (cause ? this.workFolder : undefined);
+    const torn = await this.stops.connect(record, folder, this.topology.nodeRank.value);
+    if (folder) await writeReport({ ...record, torn }, folder, log);
+    await files.release();
+    status.isJobFinished = record.isJobFinished;
+    status.lastCause = cause ?? status.lastCause;
+    // The other nodes wait at the barrier for a restart, so a stuck log reader gets only the grace.
+    await within(restart ? context.settings.grace.value : Infinity, init.outputPassed());
+    attempt.close();
+    if (!cause) return record;
+    logStop(record, torn, log);
+
+    this.earnedRestarts = attempt.countEarnedRestarts(cause);
+    if (terms.attempt - this.earnedRestarts < terms.policy.maxRestarts && !mayRestartHelp(cause))
+      log.warning("the job is not restarted, because it would fail in the same way again");
+    log.error(summarize(cause));
+    if (restart && this.earnedRestarts > terms.earnedRestarts) {
+      const healthy = formatDuration(attempt.healthyMs(cause));
+      log.info(`training was healthy for ${healthy}, so the count of restarts begins again`);
+    }
+    return record;
+  }
+
+  private count(attempt: number): void {
+    this.agent.status.attempt = this.agent.init.output.fields.attempt = attempt;
+  }
+}

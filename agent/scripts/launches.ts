@@ -1,0 +1,204 @@
+// What should this script's launcher run? Each asks from its hook, before it has imported anything,
+// and a `trainagent` line asks as the thin client.
+import { AgentError, asAgentError, EXIT, withFix } from "../base/errors.ts";
+import { logNotes, type Log } from "../base/log.ts";
+import { showCommand } from "../base/secrets.ts";
+import type { Env } from "../base/sourced.ts";
+import { within } from "../base/waiting.ts";
+import { exitCodeFor, exitCodeOf } from "../blame/cause.ts";
+import type { Inquest } from "../blame/inquest.ts";
+import { readTypedLaunch, type TypedLaunch } from "../launchers/command.ts";
+import { readLauncherLine } from "../launchers/index.ts";
+import type { Channel } from "../peers/gather.ts";
+import type { Plan } from "../plan/plan.ts";
+import { plan } from "../prepare/context.ts";
+import { writeAtomically } from "../prepare/work-folder.ts";
+import { probeInstallation } from "../probe/installation.ts";
+import { toolRunner } from "../probe/tool.ts";
+import type { RankTable } from "../ranks/table.ts";
+import type { Handlers } from "../rpc/requests.ts";
+import { variableName } from "../settings/declaration.ts";
+import { EXPORTED } from "../settings/load.ts";
+import { toggle } from "../settings/values.ts";
+import { planLine, type ScriptJob } from "./line.ts";
+import { Meeting } from "./meeting.ts";
+import { factsOfLaunch, replacePlacement, typedNodeCount, whyApart } from "./placement.ts";
+import {
+  END_LAUNCH,
+  LAUNCH,
+  WORKERS_STARTED,
+  type LaunchAnswer,
+  type LaunchRequest,
+} from "./protocol.ts";
+
+/** Node 0 can't tell alone whether its rank 0 is right. If the others don't come, it runs as typed. */
+const LEADER_WAIT_MS = 60_000;
+const AS_TYPED: LaunchAnswer = { type: "as-typed" };
+
+export interface LaunchesOptions extends ScriptJob {
+  /** Writes the job's files again, which a cleaner may have removed during an earlier stage. */
+  files: { restore(): Promise<unknown> };
+  training: {
+    ranks: RankTable;
+    inquest: Inquest;
+    ended: Promise<unknown>;
+    stopLaunch(pid: number): Promise<void>;
+  };
+  /** Drops the warnings that the job's own checks have given. */
+  logOnce: Log;
+}
+
+export class Launches {
+  /** True once a launch has been meant for the whole job. */
+  hasJoined = false;
+  hasStayedLocal = false;
+  private planned = 0;
+  private readonly meeting: Meeting;
+  private readonly log: Log;
+
+  constructor(
+    private readonly job: LaunchesOptions,
+    { handlers, channel, log }: { handlers: Handlers; channel: Channel; log: Log },
+  ) {
+    const { ranks, inquest, ended } = job.training;
+    this.log = log;
+    this.meeting = new Meeting(channel, job.context.settings.barrierTimeout.value, log);
+    void ended.then(() => this.meeting.close());
+    handlers
+      .on(LAUNCH, (request) =>
+        (request.flags ? this.answerLine(request) : this.intercept(request)).catch(
+          (error: unknown) => {
+            const { message, exitCode } = asAgentError(error);
+            // The client prints it, and the hook prints nothing.
+            if (!request.flags) log.error(message);
+            return { type: "refused", exitCode, message };
+          },
+        ),
+      )
+      .on(WORKERS_STARTED, ({ pid, workers }) => {
+        ranks.noteStart(pid, "launcher");
+        for (const { pid, rank } of workers) ranks.noteStart(pid, "worker", { rank, isTold: true });
+        return null;
+      })
+      .on(END_LAUNCH, async ({ pid, failed }) => {
+        const member = failed && ranks.get(failed.pid);
+        if (member) ranks.noteEnd(member, failed.status);
+        const { failure } = member?.role === "launcher" ? inquest.verdict() : {};
+        await job.training.stopLaunch(pid);
+        if (!failed) return EXIT.stopped;
+        return failure ? exitCodeFor(failed.status, failure) : exitCodeOf(failed.status);
+      });
+  }
+
+  private async answerLine(request: LaunchRequest): Promise<LaunchAnswer> {
+    const { job } = this;
+    await job.files.restore();
+    const planned = await planLine(request, job, this.planned++, job.logOnce);
+    if (!planned) return { type: "completed", argv: request.argv, env: {} };
+    const { argv, env, workers } = planned;
+    const launch =
+      job.plan.intercepts && (await this.read({ ...request, argv, env }).catch(() => undefined));
+    if (launch && typedNodeCount(launch) === job.plan.topology.nodeCount.value)
+      await this.compare(launch, "completed");
+    this.hasJoined ||= workers !== undefined;
+    this.log.info(`starting: ${showCommand(argv)}`);
+    return this.complete(planned, request.env);
+  }
+
+  private async intercept(request: LaunchRequest): Promise<LaunchAnswer> {
+    const { argv, env } = request;
+    if (!readLauncherLine(argv)?.script.length) return { type: "not-a-launch" };
+    const { context, plan: job, probed } = this.job;
+    const name = variableName("intercept");
+    const own = env[name] === job.env[name] ? undefined : toggle.parse(env[name] ?? "");
+    if (own === false || env.LOCAL_RANK !== job.env.LOCAL_RANK) return AS_TYPED;
+    const isForced = (own ?? context.settings.intercept?.value) === true;
+
+    // A line that the agent can't read is the launcher's to judge.
+    const launch = await (isForced
+      ? this.read(request)
+      : this.read(request).catch(() => undefined));
+    if (!launch) return AS_TYPED;
+    if (!isForced && typedNodeCount(launch) !== job.topology.nodeCount.value)
+      return this.warnOfOtherCount(launch);
+    if (!(await this.compare(launch, isForced ? "forced" : "typed"))) return AS_TYPED;
+
+    const { command, topology, replaced } = replacePlacement(launch, job, isForced);
+    const run = toolRunner(env, context.settings.probeTimeout.value);
+    const installation = await probeInstallation(launch.command.line, env, run);
+    const settings = { ...context.settings, hostfilePath: undefined };
+    const planned = plan(
+      { ...context, command, env, settings },
+      topology,
+      { ...probed, installation },
+      job.workFolder,
+      {
+        attempt: job.attempt,
+        launch: this.planned++,
+      },
+    );
+    for (const each of replaced) this.log.info(each);
+    logNotes(this.log, planned.notes);
+    this.log.info(`completed the script's launch: ${showCommand(planned.argv)}`);
+    return this.complete(planned, env);
+  }
+
+  private async read({ argv, env, cwd }: LaunchRequest): Promise<TypedLaunch | undefined> {
+    return readTypedLaunch(argv, this.job.context.settings, env, cwd);
+  }
+
+  private warnOfOtherCount(launch: TypedLaunch): LaunchAnswer {
+    const { name } = launch.command.line.launcher;
+    const [typedCount, nodeCount] = [
+      typedNodeCount(launch),
+      this.job.plan.topology.nodeCount.value,
+    ];
+    this.hasStayedLocal ||= typedCount === 1;
+    if (typedCount === 1) this.log.warning(whyApart(name, nodeCount));
+    if (typedCount > 1) {
+      const problem = `the script started ${name} for ${typedCount} nodes, but the job has ${nodeCount}`;
+      this.log.warning(withFix(problem, "add --intercept, so that it gets the job's own count"));
+    }
+    return AS_TYPED;
+  }
+
+  /** Compares a launch for the whole job with the other nodes'. True if its line must be completed. */
+  private async compare(
+    launch: TypedLaunch,
+    line: "typed" | "forced" | "completed",
+  ): Promise<boolean> {
+    const { topology } = this.job.plan;
+    const typed = factsOfLaunch(launch, topology);
+    const facts = line === "forced" ? { ...typed, canOnlyHang: true } : typed;
+    const isRight =
+      !facts.canOnlyHang && (facts.rank ?? topology.nodeRank.value) === topology.nodeRank.value;
+    this.hasJoined = true;
+    const meeting = this.meeting.attend(facts, isRight);
+    const mayBeWrong =
+      !isRight || facts.rendezvousId !== null || (facts.rank === 0 && line === "typed");
+    if (!mayBeWrong) return false;
+
+    const outcome = await within(isRight ? LEADER_WAIT_MS : Infinity, meeting);
+    if (outcome?.missing && !isRight) {
+      const problem = `${outcome.missing} did not start this launch`;
+      throw new AgentError(withFix(problem, "see that node's log"), EXIT.peersMissing);
+    }
+    const needsCompletion = outcome?.needCompletion ?? !isRight;
+    if (needsCompletion || !outcome?.otherIds) return needsCompletion;
+    const problem = `the nodes' launches have different rendezvous ids, and would never meet: ${outcome.otherIds}`;
+    throw new AgentError(
+      withFix(problem, "give every node the same --rdzv_id, or none"),
+      EXIT.disagreement,
+    );
+  }
+
+  private async complete({ argv, env, files, workers }: Plan, before: Env): Promise<LaunchAnswer> {
+    for (const file of Object.values(files)) await writeAtomically(file);
+    const changes = Object.fromEntries(
+      Object.entries(env).filter(([name, value]) => before[name] !== value),
+    );
+    // A launcher whose line is complete must not ask again.
+    const asked = readLauncherLine(argv) && { [EXPORTED.launchers]: "" };
+    return { type: "completed", argv, env: { ...changes, ...asked }, workers };
+  }
+}
