@@ -1,25 +1,44 @@
+// `npm test` runs the project `quick`, and `npm run test:all` runs all three.
+// A file that is on neither list is quick, so no new file is ever left out.
 import { defineConfig } from "vitest/config";
+
+// Real processes that take long, or that mostly wait for the agent's own time limits.
+const SLOW = [
+  "test/job/{healthy,links,promises,restarts,soak,together}.test.ts",
+  "test/peers/barrier/barrier.test.ts",
+  "test/peers/dns.test.ts",
+  "test/python/hook.test.ts",
+  "test/release/release.test.ts",
+  "test/ship/install.test.ts",
+  "test/stalls/hangs.test.ts",
+  "test/stopping/saves.test.ts",
+];
 
 // PyTorch takes every core, so its tests run after the others and can't starve them.
 const WITH_PYTORCH = [
-  "test/job/chaos.test.ts",
-  "test/cluster-test/run.test.ts",
-  "test/job/faults.test.ts",
-  "test/scripts/launches.test.ts",
-  "test/{checkpoints,stopping}/evictions.test.ts",
   "test/blame/{explain,told}.test.ts",
+  "test/{checkpoints,stopping}/evictions.test.ts",
+  "test/cluster-test/run.test.ts",
+  "test/job/{chaos,faults,setups}.test.ts",
+  "test/launchers/direct.test.ts",
   "test/ranks/frameworks.test.ts",
+  "test/scripts/launches.test.ts",
+  "test/ship/{demo,monitoring,portable}.test.ts",
   "test/stalls/{healthy,stalls}.test.ts",
-  "test/job/setups.test.ts",
-  "test/ship/demo.test.ts",
-  "test/ship/monitoring.test.ts",
-  "test/ship/portable.test.ts",
   "test/stopping/launchers.test.ts",
   "test/topology/training.test.ts",
 ];
-const group = (name, groupOrder, files) => ({
-  // The time-out only guards against hangs: no test measures time.
-  test: { name, ...files, sequence: { groupOrder }, testTimeout: 180_000, maxWorkers: 2 },
+
+// Both limits only guard against hangs. test/support/idle.ts says what the idle one counts.
+const project = (name, groupOrder, idleLimitMs, files) => ({
+  test: {
+    name,
+    ...files,
+    sequence: { groupOrder },
+    testTimeout: 180_000,
+    provide: { idleLimitMs },
+    maxWorkers: 2,
+  },
 });
 
 export default defineConfig({
@@ -27,11 +46,12 @@ export default defineConfig({
     globalSetup: "test/support/build.ts",
     reporters: ["default", "./test/support/skip-reporter.ts"],
     projects: [
-      group("agent", 0, {
+      project("quick", 0, 30_000, {
         include: ["test/**/*.test.ts"],
-        exclude: [...WITH_PYTORCH, "test/deployments/**"],
+        exclude: [...SLOW, ...WITH_PYTORCH, "test/deployments/**"],
       }),
-      group("pytorch", 1, { include: WITH_PYTORCH }),
+      project("slow", 0, 45_000, { include: SLOW }),
+      project("pytorch", 1, 60_000, { include: WITH_PYTORCH }),
     ],
   },
 });

@@ -25,7 +25,7 @@ jobs:
         if: github.ref_type == 'tag'
         run: test "$GITHUB_REF_NAME" = "v$(node -p 'require("./package.json").version')"
       - run: npm run build
-      - run: npm test
+      - run: npm run test:all
       - name: Pack the executable
         run: |
           mkdir release
