@@ -1,37 +1,17 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import fs from "node:fs";
 import net from "node:net";
-import { onTestFinished } from "vitest";
+import { inject, onTestFinished } from "vitest";
 import { folder } from "./files.ts";
+import { afterIdle } from "./idle.ts";
 import { AGENT, SYSTEM_PATH } from "./machine.ts";
+import { childrenOf, isRunning, isTreeWorking, killTree } from "./processes.ts";
 
-export function childrenOf(pid) {
-  try {
-    const listed = fs.readFileSync(`/proc/${pid}/task/${pid}/children`, "utf8");
-    return listed.split(" ").filter(Boolean).map(Number);
-  } catch {
-    return [];
-  }
-}
+export { childrenOf, isRunning };
 
-export function isRunning(pid) {
-  try {
-    return !/\) Z /.test(fs.readFileSync(`/proc/${pid}/stat`, "utf8"));
-  } catch {
-    return false;
-  }
-}
-
-function killTree(pid) {
-  const children = childrenOf(pid);
-  try {
-    process.kill(pid, "SIGKILL");
-  } catch {
-    // It has ended already.
-  }
-  children.forEach(killTree);
-}
+/** What the current test has started. One node's line may have to wait for another node's work. */
+const started = new Set();
+const isAnyWorking = () => [...started].some(({ pid }) => isTreeWorking(pid));
 
 /** A process in a clean environment. It and its descendants do not outlive the test. */
 export function start([program, ...args], { env = {}, cwd = folder() } = {}) {
@@ -46,6 +26,9 @@ export function start([program, ...args], { env = {}, cwd = folder() } = {}) {
       ...env,
     },
   });
+  started.add(child);
+  child.once("exit", () => started.delete(child));
+  const awaited = new Set();
   const chunks = { stdout: [], stderr: [] };
   const text = (stream) => Buffer.concat(chunks[stream]).toString();
   for (const stream of ["stdout", "stderr"]) {
@@ -63,9 +46,9 @@ export function start([program, ...args], { env = {}, cwd = folder() } = {}) {
   onTestFinished(({ task }) => {
     if (child.exitCode === null && child.signalCode === null) killTree(child.pid);
     if (task.result?.state !== "fail") return;
-    console.log(
-      `--- ${args.join(" ")}\n${text("stdout").slice(-4000)}${text("stderr").slice(-6000)}`,
-    );
+    const tail = text("stdout").slice(-4000) + text("stderr").slice(-6000);
+    const waits = [...awaited].map(({ wanted }) => `--- still awaited: ${wanted}\n`);
+    console.log(`--- ${args.join(" ")}\n${tail}${waits.join("")}`);
   });
 
   return {
@@ -76,15 +59,29 @@ export function start([program, ...args], { env = {}, cwd = folder() } = {}) {
     output: () => text("stdout") + text("stderr"),
     signal: (name) => child.kill(name),
     /** Waits until the output has `count` matches, and gives the last. */
-    async printed(pattern, count = 1) {
-      for (let hasEnded = false; ;) {
-        const match = [...this.output().matchAll(new RegExp(pattern, "gm"))][count - 1];
-        if (match) return match;
-        if (hasEnded) throw new Error(`it ended without printing ${pattern}`);
-        hasEnded = await Promise.race([
-          once(child, "output").then(() => false),
-          done.then(() => true),
-        ]);
+    async printed(pattern, count = 1, { idleLimitMs = inject("idleLimitMs") ?? Infinity } = {}) {
+      const expression = new RegExp(pattern, "gm");
+      const wait = { wanted: `/${expression.source}/${count > 1 ? ` ${count} times` : ""}` };
+      let problem;
+      const giveUp = (why) => {
+        problem = why;
+        child.emit("output");
+      };
+      const cancel = afterIdle(idleLimitMs, isAnyWorking, () =>
+        giveUp(`it was idle for ${idleLimitMs / 1000} s`),
+      );
+      done.finally(() => giveUp("it ended")).catch(() => {});
+      awaited.add(wait);
+      try {
+        for (;;) {
+          const match = [...this.output().matchAll(expression)][count - 1];
+          if (match) return match;
+          if (problem) throw new Error(`${problem} without printing ${wait.wanted}`);
+          await once(child, "output");
+        }
+      } finally {
+        cancel();
+        awaited.delete(wait);
       }
     },
   };
