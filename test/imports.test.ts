@@ -31,3 +31,13 @@ test("no file of the agent imports itself, even through types", () => {
   const withCircle = (file) => (file === "base/text.ts" ? ["cli/main.ts"] : importsOf(file));
   expect(findCircle(withCircle, ["cli/main.ts"])).toContain("base/text.ts");
 });
+
+test("no two folders of the agent share a name", () => {
+  const folders = fs
+    .readdirSync(inProject("agent"), { recursive: true })
+    .filter((name) => !name.includes("__pycache__"))
+    .filter((name) => fs.statSync(inProject("agent", name)).isDirectory());
+  const namesakesOf = (folder) =>
+    folders.filter((other) => path.basename(other) === path.basename(folder));
+  expect(folders.filter((folder) => namesakesOf(folder).length > 1)).toEqual([]);
+});
