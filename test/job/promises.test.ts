@@ -2,7 +2,7 @@
 import fs from "node:fs";
 import { beforeEach, describe, expect, onTestFinished, test } from "vitest";
 import { childrenOf, exitCodes, isRunning, runAgent, start, startAgent } from "../support/agent.ts";
-import { allReady, direct, expectEnding, FAULTY, runningJob } from "../support/faults.ts";
+import { direct, expectEnding, FAULTY, runningJob } from "../support/faults.ts";
 import { fileWith, folder, read } from "../support/files.ts";
 import { AGENT, fixture, needs } from "../support/machine.ts";
 import { asPid1 } from "../support/pods.ts";
@@ -163,7 +163,8 @@ describe("the agent does not hang", () => {
   test("on a log reader that is stuck, when the job restarts", async () => {
     const command = "[ $TRAINAGENT_ATTEMPT = 1 ] || { head -c 200000 /dev/zero; exit 3; }";
     const line = `"$0" --max-restarts 1 --grace 1 sh -c '${command}' | sleep 1000`;
-    await start(["sh", "-c", line, AGENT]).printed("starting attempt 1");
+    const [log] = await start(["sh", "-c", line, AGENT]).printed("^[^]*starting attempt 1");
+    expect(log).toContain("exited with code 3");
   });
 });
 
@@ -259,14 +260,17 @@ test("a stop ends the wait for a restart", async () => {
 });
 
 test("--hold-on-failure holds after a bad setting", async () => {
-  await startAgent(["--hold-on-failure", "--grace", "soon", "true"]).printed(
-    "holding after exit code 64",
-  );
+  const agent = startAgent(["--hold-on-failure", "--grace", "soon", "true"]);
+  await agent.printed("holding after exit code 64");
+  agent.signal("SIGTERM");
+  expect((await agent.done).code).toBe(143);
 });
 
 test("random bytes are a token", async () => {
   const token = fileWith(Buffer.from([7, 9, 0, 200, 0, 0, 13]));
-  await allReady((await runningJob(2, direct("--token-file", token))).nodes);
+  const { nodes, finish } = await runningJob(2, direct("--token-file", token));
+  finish();
+  expect(await exitCodes(nodes)).toEqual([0, 0]);
 });
 
 test("a value that is read as GBK is told", async () => {

@@ -69,7 +69,9 @@ describe("when node 0 comes last", () => {
     await peer.lookUp(MASTER);
     await publish();
 
-    await node(peer, 1, ["doctor"]).printed(`at ${FIRST} is up`);
+    const doctor = node(peer, 1, ["doctor"]);
+    await doctor.done;
+    expect(doctor.output()).toContain(`at ${FIRST} is up`);
   });
 
   test.for([

@@ -132,7 +132,8 @@ test.for([
 ])("the %s recorder shows a collective that all have entered", async ([backend, dump]) => {
   const args = ["--stall-warning", "5s", "--processes-per-node", "2", "--launcher", "direct"];
   const job = startAgent([...args, fixture("progress/device.py"), backend, dump]);
-  await job.printed("ranks 0-1 wait in all_reduce #57 at device.py:\\d+; all have entered it");
+  const [stall] = await job.printed("stalled for.* wait in .*\\n");
+  expect(stall).toMatch(/ranks 0-1 wait in all_reduce #57 at device.py:\d+; all have entered it/);
 });
 
 test("top shows the devices' use and memory, and redraws itself on a terminal", async (context) => {

@@ -85,6 +85,7 @@ test("a script that trains with no launcher at all is told so", async () => {
     "import torch\nwhile True: torch.ones(999, 999, requires_grad=True).sin().sum().backward()";
   const [node] = await runScript("python train.py", { files: { "train.py": train } });
   await node.printed("this node trains alone, with no process group");
+  expect(node.output()).toMatch(/warning: .*this node trains alone/);
 });
 
 test.for(["", "trainagent"])(
@@ -100,6 +101,7 @@ test.for(["", "trainagent"])(
 test("nodes with different scripts are told so", async () => {
   const nodes = await runScript("torchrun $NODE_RANK.py", { files: { "0.py": "", "1.py": "" } });
   await Promise.all(nodes.map((node) => node.printed("launch different scripts: node 1 has 1.py")));
+  for (const node of nodes) expect(node.output()).toMatch(/warning: .*launch different scripts/);
 });
 
 test("a launch that another node never starts fails, and does not hang", async () => {
