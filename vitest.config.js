@@ -4,9 +4,12 @@ import { defineConfig } from "vitest/config";
 
 // Real processes that take long, or that mostly wait for the agent's own time limits.
 const SLOW = [
-  "test/job/{healthy,links,promises,restarts,soak,together}.test.ts",
-  "test/peers/barrier/barrier.test.ts",
+  "test/job/{healthy,links,promises,restarts,soak,status,together}.test.ts",
+  "test/job/reports/report.test.ts",
+  "test/output/output.test.ts",
+  "test/peers/barrier/{barrier,strangers}.test.ts",
   "test/peers/dns.test.ts",
+  "test/probe/surroundings.test.ts",
   "test/python/hook.test.ts",
   "test/release/release.test.ts",
   "test/ship/install.test.ts",
