@@ -1,5 +1,6 @@
 // One attempt on this node. It owns all its parts: their handlers answer only this attempt's
 // processes and peers, and end with its signal.
+import { setMaxListeners } from "node:events";
 import { orUndefined } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { REAL_CLOCK } from "../base/ticker.ts";
@@ -53,6 +54,7 @@ export class Attempt {
   ) {
     this.channel = new Channel(agent.peers, { number: terms.attempt, signal: this.signal });
     this.log = agent.init.output.log;
+    setMaxListeners(Infinity, this.signal);
   }
 
   /** Runs the command until the job's outcome is known. */

@@ -46,6 +46,10 @@ export const isConnected = ({ endpoint }: Member): boolean => endpoint?.isClosed
 export const isRunning = (member: Member): boolean =>
   !member.end && (member.process !== undefined || member.role !== undefined || isConnected(member));
 
+/** A rank in the environment alone may be inherited, from a trainer that has set one for itself. */
+export const isProven = ({ isTold, role, identity }: Member): boolean =>
+  isTold === true && (role === "worker" || identity?.hasGroup === true);
+
 /** Null where its rank is only a guess. */
 export const worldOf = ({ isTold, identity }: Member): number | null =>
   (isTold && identity?.worldSize) || null;

@@ -12,7 +12,14 @@ import type { Streams } from "../output/streams.ts";
 import { positionsOf, type Positions } from "../output/tail.ts";
 import type { Endpoint, Handlers } from "../rpc/requests.ts";
 import { guessRanks, guessRoles, isShellProcess } from "./guess.ts";
-import { holdersAmong, isReplacedBy, isRunning, type Member, type Moment } from "./member.ts";
+import {
+  holdersAmong,
+  isProven,
+  isReplacedBy,
+  isRunning,
+  type Member,
+  type Moment,
+} from "./member.ts";
 import { WORKER_END, WORKER_HELLO, type HookIdentity, type HookReport } from "./protocol.ts";
 
 const MIN_SCAN_INTERVAL_MS = 100;
@@ -132,11 +139,14 @@ export class RankTable extends EventEmitter<Events> {
       if (!member.isTold) member.rank = rank;
       this.assignRole(member, role);
     }
-    const told = tree.filter(({ pid }) => this.get(pid)?.isTold);
+    const proven = new Set(this.members.flatMap((each) => (isProven(each) ? each.pid : [])));
+    const told = tree.filter(({ pid }) => proven.has(pid));
     for (const each of this.members)
       if (!each.isTold && !each.end && each.role !== "worker") each.rank = null;
-    for (const [rank, each] of guessRanks(tree, told, this.nodeRank))
-      this.memberFor(each.pid, each).rank = rank;
+    for (const [rank, each] of guessRanks(tree, told, this.nodeRank)) {
+      const member = this.memberFor(each.pid, each);
+      if (!member.isTold) member.rank = rank;
+    }
 
     const found = new Map(tree.map((each) => [each.pid, each]));
     for (const member of this.members) this.follow(member, found.get(member.pid));

@@ -16,6 +16,7 @@ import {
   rootsOf,
   topmost,
 } from "../ranks/guess.ts";
+import { isProven } from "../ranks/member.ts";
 import type { RankTable } from "../ranks/table.ts";
 
 type Ranks = Pick<RankTable, "training"> | undefined;
@@ -27,7 +28,7 @@ export function findRecipients(
   signal: NodeJS.Signals,
 ): { workers: Process[]; targets: Process[] } {
   const told = (ranks?.training(tree) ?? []).flatMap(({ member, process }) =>
-    member.isTold ? process : [],
+    isProven(member) ? process : [],
   );
   const isGuessed = (each: Process): boolean => !areRelated(each, told);
   const guessed = findWorkers(tree).filter(isGuessed);

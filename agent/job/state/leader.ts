@@ -56,7 +56,8 @@ export class Leader {
   private awaited: Set<NodeState>;
   /** Each node's own cause, with the time on the leader's clock at which it was first known. */
   private readonly causes = new Map<NodeState | "job", Evidence>();
-  private silentCount = 0;
+  /** As of the last tick. */
+  private counts = { ended: 0, silent: 0 };
 
   constructor(
     private readonly config: AttemptConfig,
@@ -73,14 +74,15 @@ export class Leader {
   get jobState(): JobState {
     const { order, cause } = this;
     const own = this.nodes[0]?.report ?? FIRST_REPORT;
-    const ended = this.ended.size;
+    // With `leave` the counts are final.
+    const ended = order === "leave" ? this.ended.size : this.counts.ended;
     return {
       type: "job-state",
       order,
       cause,
       restart: order === "leave" && earnsRestart(cause, this.config),
       isLeaderDone: hasReached(own.stage, "ended") && !own.cause && order === "train",
-      nodes: { training: this.nodes.length - ended, ended, silent: this.silentCount },
+      nodes: { training: this.nodes.length - ended, ended, silent: this.counts.silent },
     };
   }
 
@@ -114,7 +116,8 @@ export class Leader {
   tick(now: number, collectiveAt: number): void {
     for (const { link } of this.awaited) link.noteCollective(collectiveAt);
     for (const node of this.awaited) if (node.nodeRank > 0) this.watchLink(node, now);
-    this.silentCount = [...this.awaited].filter(({ link }) => link.isQuiet(now)).length;
+    const silent = [...this.awaited].filter(({ link }) => link.isQuiet(now)).length;
+    this.counts = { ended: this.ended.size, silent };
     this.advance(now);
   }
 
