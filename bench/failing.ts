@@ -3,7 +3,6 @@ import { pause } from "../agent/base/waiting.ts";
 import {
   AGENT,
   agents,
-  allStarted,
   COLLECTIVE,
   elasticTorchruns,
   killAll,
@@ -34,29 +33,41 @@ export async function stopTogether(): Promise<Row[]> {
     Math.max(...(await Promise.all(nodes.map(({ endedAt }) => endedAt))));
   const times = await inTurns(
     7,
-    afterDeath(() => agents(2, ["--grace=30", ...ENDLESS]), allEnded),
+    afterDeath(() => agents(2, ["--grace=30", "--launcher=torchrun", ...ENDLESS]), allEnded),
     afterDeath(() => torchruns(2, ENDLESS), allEnded),
   );
-  return [atMost("A worker's death to all nodes ended", times, "bare torchrun", 0.3)];
+  return [
+    atMost(
+      "A worker's death to all nodes ended, with `--launcher torchrun`",
+      times,
+      "bare torchrun",
+      0.3,
+    ),
+  ];
 }
 
 export async function restart(): Promise<Row[]> {
-  const restarted = (nodes: Run[]): Promise<number> => allStarted(nodes, 2);
+  // Nothing is saved, so each attempt begins with step 1.
+  const restarted = async (nodes: Run[]): Promise<number> => {
+    const lines = await Promise.all(nodes.map((node) => node.printed(/^step 1$/, 2)));
+    return Math.max(...lines.map(({ at }) => at));
+  };
   const own = (...flags: string[]): (() => Promise<number>) =>
     afterDeath(() => agents(2, ["--max-restarts=1", ...flags, ...ENDLESS]), restarted);
-  const [through = NaN, direct = NaN, elastic = NaN] = await inTurns(
+  const [bare = NaN, through = NaN, elastic = NaN] = await inTurns(
     5,
     own(),
-    own("--launcher=direct"),
+    own("--launcher=torchrun"),
     afterDeath(() => elasticTorchruns(1, ENDLESS), restarted),
   );
   return [
     atMost(
-      "A worker's death to the next attempt's first step",
-      [through, elastic],
+      "A bare script's death to its next first step",
+      [bare, elastic],
       "elastic torchrun",
+      0.8,
     ),
-    atMost("The same with `--launcher direct`", [direct, elastic], "elastic torchrun"),
+    atMost("The same with `--launcher torchrun`", [through, elastic], "elastic torchrun"),
   ];
 }
 

@@ -21,7 +21,7 @@ export async function stuckRank(): Promise<Row[]> {
     await killAll(nodes);
     return Math.max(...lines.map(({ at }) => at)) - (stuck?.at ?? NaN);
   });
-  const measure = "A stuck rank to its line in every log; torchrun, steps of 0.1 s, no flags";
+  const measure = "A stuck rank to its line in every log; steps of 0.1 s, no flags";
   return [under(measure, delay, "PyTorch's default timeouts: 10 and 30 min", 15_000)];
 }
 
@@ -99,7 +99,7 @@ export async function hookStart(): Promise<Row[]> {
   const memoryOf =
     (...flags: string[]) =>
     async (): Promise<number> => {
-      const run = new Run([AGENT, ...flags, "--launcher=direct", WORKER]);
+      const run = new Run([AGENT, ...flags, WORKER]);
       const pid = await workerPid(run);
       await pause(3000);
       const status = readFileSync(`/proc/${pid}/status`, "utf8");

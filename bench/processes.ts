@@ -144,9 +144,9 @@ export async function elasticTorchruns(
   };
 }
 
-/** When the last of them printed its `count`th `started`. */
-export async function allStarted(nodes: readonly Run[], count = 1): Promise<number> {
-  const lines = await Promise.all(nodes.map((node) => node.printed(/^started/, count)));
+/** When the last of them printed `started`. */
+export async function allStarted(nodes: readonly Run[]): Promise<number> {
+  const lines = await Promise.all(nodes.map((node) => node.printed(/^started/)));
   return Math.max(...lines.map(({ at }) => at));
 }
 

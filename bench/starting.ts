@@ -41,18 +41,18 @@ export async function firstLine(): Promise<Row[]> {
   };
   const [through = NaN, direct = NaN, bare = NaN] = await inTurns(
     15,
-    trial(() => agents(2, ["--max-restarts=3", WORKER])),
-    trial(() => agents(2, ["--launcher", "direct", WORKER])),
+    trial(() => agents(2, ["--max-restarts=3", "--launcher=torchrun", WORKER])),
+    trial(() => agents(2, [WORKER])),
     trial(() => torchruns(2)),
   );
   return [
     atMost(
-      "Start to user code through torchrun, with flags and the hook",
+      "Start to user code with `--launcher torchrun`, flags and the hook",
       [through, bare],
       "bare torchrun",
       1.1,
     ),
-    atMost("The same with `--launcher direct`", [direct, bare], "bare torchrun", 0.25),
+    atMost("A bare script's start to user code", [direct, bare], "bare torchrun", 0.25),
   ];
 }
 

@@ -1,6 +1,8 @@
 // What the nodes of a job should have in common, and which of them do not.
 import { describeGroups, groupRanks } from "../base/rank-groups.ts";
 import { plural, printable } from "../base/text.ts";
+import { direct } from "../launchers/direct.ts";
+import { torchrun } from "../launchers/torchrun/index.ts";
 import { goodReading, vendorOf } from "../probe/accelerator.ts";
 import { fail, warn, type Finding, type CheckInput } from "./check.ts";
 import { commandFingerprint, digest } from "./command-fingerprint.ts";
@@ -69,12 +71,20 @@ const TOPICS: readonly Topic[] = [
     SAME_IMAGE,
     ({ software, nccl }) => nccl && software.versions.get("nvidia_nccl"),
   ),
-  labelled("the launcher", SAME_IMAGE, ({ command: { line }, software }) => {
-    const { name, package: own = "" } = line?.launcher ?? {};
-    // PyTorch's version has a topic of its own, and one finding is enough.
-    const version = own !== "torch" && software.versions.get(own);
-    return version ? `${name} ${version}` : name;
-  }),
+  {
+    ...labelled(
+      "the launcher",
+      `give every node the same --launcher and PET_ options, and ${SAME_IMAGE}`,
+      ({ command: { line }, software }) => {
+        const { name, package: own = "" } = line?.launcher ?? {};
+        // PyTorch's version has a topic of its own, and one finding is enough.
+        const version = own !== "torch" && software.versions.get(own);
+        return version ? `${name} ${version}` : name;
+      },
+    ),
+    // torchrun waits for a torchrun on every node.
+    breaks: (values) => [direct, torchrun].every(({ name }) => values.includes(name)),
+  },
   labelled(
     "the command",
     "compare the pods' arguments; the number is a hash of them",

@@ -9,15 +9,18 @@ const LEAST_DRIVER_FOR_CUDA: Record<string, number> = { 11: 450, 12: 525, 13: 58
 
 export const checkLauncher: CheckFunction = ({ command: { line }, settings, software, doctor }) => {
   if (!line && !doctor) return undefined;
-  const { programs } = software;
+  const { programs, python } = software;
   const asked = LAUNCHERS.find(({ name }) => name === settings.launcher?.value);
-  const wanted = (line?.program ?? asked?.programs[0])?.[0];
+  const wanted = line
+    ? (line.program[0] ?? (python ? undefined : "python3"))
+    : asked?.programs[0]?.[0];
   if (wanted !== undefined && !programs.has(wanted)) {
     return fail(
       `${wanted} is not on PATH`,
       "install it in the image, or put it on PATH with --env-script (PID 1 never reads .bashrc)",
     );
   }
+  if (line?.launcher.workers) return ok(`${line.launcher.name}, with ${wanted ?? python}`);
   const shown = line
     ? [line.launcher]
     : LAUNCHERS.filter((each) => programs.has(each.programs[0]?.[0] ?? ""));

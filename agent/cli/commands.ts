@@ -39,7 +39,7 @@ export const RUN: Command = {
   describe: "Start this node's part of a multi-node training job",
   usage: "[run] [OPTIONS] [--] COMMAND [ARGS...]",
   examples: [
-    ["$0 train.py --lr 1e-05", "Train with torchrun on all nodes"],
+    ["$0 train.py --lr 1e-05", "Train with a worker for each device of all nodes"],
     ["$0 accelerate launch train.py", "Fill in accelerate's file for this node"],
     ["$0 --hold deepspeed train.py", "Train in a StatefulSet, and only once"],
     ["$0 --dotenv job.env ./run.sh", "Run a script once on each node"],

@@ -79,10 +79,11 @@ export function isPrompt([program = "", ...rest]: readonly string[]): boolean {
 function lineForScript(script: string[], settings: Settings, env: Env): LauncherLine {
   const launcher =
     LAUNCHERS.find(({ name }) => name === settings.launcher?.value) ??
-    LAUNCHERS.find((each) => each.isImpliedBy?.(settings)) ??
+    LAUNCHERS.findLast((each) => each.isImpliedBy?.(settings, env, script)) ??
     LAUNCHERS[0];
   // PYTHON_EXEC is how torchrun, too, is told which Python to start.
-  const program = launcher.programs[0] ?? [variable(env, "PYTHON_EXEC")?.value ?? "python3"];
+  const python = variable(env, "PYTHON_EXEC")?.value;
+  const program = launcher.programs[0] ?? (python ? [python] : []);
   return { launcher, program, options: [], script };
 }
 

@@ -1,3 +1,4 @@
+import path from "node:path";
 import type { Env } from "../base/sourced.ts";
 import { isOlderVersion, range } from "../base/text.ts";
 import type { Launcher, Launch } from "./launcher.ts";
@@ -13,13 +14,26 @@ export const direct: Launcher = {
   switches: [],
   aliases: {},
   statements: () => ({}),
-  complete: ({ program, script }) => [...program, "-u", ...script],
+  // torchrun's parser drops a `--` that follows the script's name.
+  complete: ({ program, script }, { python }) => [
+    program[0] ?? python ?? "python3",
+    "-u",
+    ...script.filter((word, place) => place !== 1 || word !== "--"),
+  ],
   setUp: (line, launch) => (line ? { env: sharedVariables(launch) } : {}),
 
-  workers: ({ nodeRank, processesPerNode }) =>
+  workers: ({ nodeRank, processesPerNode, workFolder, attempt }) =>
     range(processesPerNode).map((localRank) => {
       const rank = String(nodeRank * processesPerNode + localRank);
-      return { RANK: rank, ROLE_RANK: rank, LOCAL_RANK: String(localRank) };
+      return {
+        RANK: rank,
+        ROLE_RANK: rank,
+        LOCAL_RANK: String(localRank),
+        TORCHELASTIC_ERROR_FILE: path.join(
+          workFolder,
+          `error-rank-${rank}-attempt-${attempt}.json`,
+        ),
+      };
     }),
 };
 
@@ -38,9 +52,10 @@ function sharedVariables(launch: Launch): Env {
     GROUP_WORLD_SIZE: String(nodeCount),
     ROLE_NAME: "default",
     ROLE_WORLD_SIZE: worldSize,
-    TORCHELASTIC_RUN_ID: launch.jobId ?? "none",
+    TORCHELASTIC_RUN_ID: "none",
     TORCHELASTIC_RESTART_COUNT: String(launch.attempt),
     TORCHELASTIC_MAX_RESTARTS: String(launch.maxRestarts),
+    TORCHELASTIC_SIGNALS_TO_HANDLE: "SIGTERM,SIGINT,SIGHUP,SIGQUIT",
     // Rank 0 hosts the store, since there is no launcher to do that.
     TORCHELASTIC_USE_AGENT_STORE: "False",
     TORCH_NCCL_ASYNC_ERROR_HANDLING: env.TORCH_NCCL_ASYNC_ERROR_HANDLING ?? "1",

@@ -5,12 +5,12 @@ import type { Launcher, LauncherLine } from "./launcher.ts";
 import { parseLine, programLength } from "./line.ts";
 import { torchrun } from "./torchrun/index.ts";
 
-/** Every launcher. The first is the default for a bare script. */
+/** Every launcher. A bare script gets the last that is implied, or else the first. */
 export const LAUNCHERS: readonly [Launcher, ...Launcher[]] = [
+  direct,
   torchrun,
   accelerate,
   deepspeed,
-  direct,
 ];
 
 /** The usual command of each launcher that has one. */

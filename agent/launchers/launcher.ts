@@ -22,8 +22,8 @@ export interface Launcher {
   placement?: string[];
   /** True if `complete` needs `launch.installation`, which costs a start of Python. */
   needsInstallation?: boolean;
-  /** True if these settings ask for this launcher without naming it. */
-  isImpliedBy?(settings: Settings): boolean;
+  /** True if a bare script needs this launcher, although nothing names it. */
+  isImpliedBy?(settings: Settings, env: Env, script: string[]): boolean;
 
   /** What the line says about the job. Paths start at `cwd`; `ownHostfile` is not written yet. */
   statements(line: LauncherLine, cwd: string, ownHostfile?: string): StatedJob;
@@ -71,7 +71,7 @@ export interface Option {
 
 export interface LauncherLine {
   launcher: Launcher;
-  /** Such as `accelerate launch`, or `python -m torch.distributed.run`. */
+  /** Such as `accelerate launch`, or `python -m torch.distributed.run`. Empty for `launch.python`. */
   program: string[];
   options: Option[];
   /** The training script and its arguments, which the agent never touches. */
@@ -156,7 +156,6 @@ export interface Launch {
   bypassesDns: boolean;
   masterPort: number;
   elastic: boolean;
-  jobId: string | undefined;
   attempt: number;
   maxRestarts: number;
   graceMs: number;
@@ -174,6 +173,8 @@ export interface Launch {
   template: Template | undefined;
   /** The container's environment, before the agent adds to it. */
   env: Env;
+  /** The Python behind the installed launchers, or else the one on PATH. */
+  python: string | undefined;
   /** The versions of the installed Python packages, as far as they are known. */
   versions: ReadonlyMap<string, string>;
   installation: Installation | undefined;

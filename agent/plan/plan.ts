@@ -32,6 +32,7 @@ export interface PlanInput {
   /** The names in /dev. */
   deviceFiles?: string[];
   installation: Installation | undefined;
+  python: string | undefined;
   versions: ReadonlyMap<string, string>;
   workFolder: string;
   hostfilePath: string | undefined;
@@ -60,7 +61,7 @@ export interface Plan {
   env: Env;
   /** The part of `env` that comes from the launcher's own files. The checks judge it too. */
   launcherEnv: Env;
-  /** With --launcher direct, what each worker has in its environment besides. */
+  /** Without a launcher, what each worker has in its environment besides. */
   workers: Env[] | undefined;
   /** The launchers' files. */
   files: Record<string, PlannedFile>;
@@ -106,7 +107,6 @@ export function makePlan(input: PlanInput): Plan {
     bypassesDns: topology.masterIp !== undefined,
     masterPort: topology.masterPort.value,
     elastic: topology.elastic,
-    jobId: topology.jobId?.value,
     attempt: attempt.number,
     maxRestarts: attempt.maxRestarts,
     graceMs: settings.grace.value,
@@ -123,6 +123,7 @@ export function makePlan(input: PlanInput): Plan {
     hostfilePath: input.hostfilePath,
     template: command.preferences.template,
     env,
+    python: input.python,
     versions: input.versions,
     installation: input.installation,
   };

@@ -38,7 +38,7 @@ export interface NodeContext extends Configuration {
   container: Container;
 }
 
-export type Probed = Pick<PlanInput, "inventory" | "installation" | "versions">;
+export type Probed = Pick<PlanInput, "inventory" | "installation" | "python" | "versions">;
 
 export function readConfiguration(invocation: Invocation): Configuration {
   const { configuration, error } = loadConfiguration(invocation);
@@ -147,7 +147,8 @@ export async function probe(
     isKnown ? known : probeAccelerator(wanted, container, runVendorTool),
     command.line && probeInstallation(command.line, env, run),
   ]);
-  return { inventory, installation, versions: probeSoftware(command, env).versions };
+  const { python, versions } = probeSoftware(command, env);
+  return { inventory, installation, python, versions };
 }
 
 /** `run` gives what only a real run has. A dry run plans the first attempt. */

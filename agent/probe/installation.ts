@@ -30,7 +30,8 @@ export function pythonBehind(program: string, env: Env): string | undefined {
   if (!script) return undefined;
   const interpreter = interpreterOf(script);
   if (interpreter !== undefined && isPython(interpreter)) return interpreter;
-  // A shell wrapper, as pip writes for long paths and pyenv for its shims, sits beside its Python.
-  const candidates = [path.join(path.dirname(script.path), "python"), "python3"];
+  // pip's shell wrapper for long paths names its Python. Others, such as pyenv's, sit beside it.
+  const named = /^'''exec' ["']?(\/.+?)["']? "\$0"/m.exec(script.head ?? "")?.slice(1) ?? [];
+  const candidates = [...named, path.join(path.dirname(script.path), "python"), "python3"];
   return candidates.find((candidate) => findProgram(candidate, env));
 }

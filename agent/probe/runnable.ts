@@ -24,7 +24,7 @@ export function whyNotRunnable(
   if (!line) return programFault(argv[0] ?? "", env) ?? operandFault(argv, env);
 
   const [script = ""] = line.script.filter((word) => word !== "--");
-  const launcherFault = programFault(line.program[0] ?? "", env);
+  const launcherFault = line.program[0] ? programFault(line.program[0], env) : undefined;
   if (launcherFault !== undefined || hasOption(line, "module")) return launcherFault;
   return hasOption(line, "no_python") ? programFault(script, env) : scriptFault(script);
 }

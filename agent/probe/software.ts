@@ -30,7 +30,7 @@ export interface Software {
 }
 
 export function probeSoftware({ line, argv: [first = ""] }: Command, env: Env): Software {
-  const wanted = line ? line.program.slice(0, 1) : PROGRAMS;
+  const wanted = line?.program.length ? line.program.slice(0, 1) : PROGRAMS;
   const programs = new Set(wanted.filter((name) => findProgram(name, env)?.isExecutable));
 
   const starters = [...(isPython(first) ? [first] : []), ...programs, "python3", "python"];

@@ -26,7 +26,7 @@ const topology = {
 const launch = {
   launcher: {
     type: types.text,
-    help: "What starts a bare script.py: torchrun (default), accelerate, deepspeed or direct",
+    help: "What starts a bare script.py: direct (the agent itself; default), torchrun, accelerate or deepspeed",
   },
   accelerator: {
     type: types.oneOf("auto", "nvidia", "ascend", "hygon", "amd", "cpu"),

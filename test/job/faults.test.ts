@@ -1,7 +1,7 @@
 // Faults in real two-node jobs, under each launcher.
 import fs from "node:fs";
 import { beforeEach, describe, expect, test } from "vitest";
-import { exitCodes, loopbackJob, runAgent, freePort, startAgent } from "../support/agent.ts";
+import { exitCodes, loopbackJob, freePort, startAgent } from "../support/agent.ts";
 import {
   allReady,
   expectEnding,
@@ -140,7 +140,15 @@ test("a hang names the rank in the data loader first", async () => {
     PATH=\${PATH#*:} exec torchrun "$@"`;
   const { PATH, ...torch } = envOf("torchrun");
   const env = { ...torch, PATH: `${folder({ torchrun })}:${PATH}` };
-  const args = ["--hang-timeout", "15", FAULTY, "--collective", "--prints"];
+  const args = [
+    "--launcher",
+    "torchrun",
+    "--hang-timeout",
+    "15",
+    FAULTY,
+    "--collective",
+    "--prints",
+  ];
   const { nodes, fault, cwd } = await runningJob(2, args, { workers: 2, env });
   fs.writeFileSync(`${cwd}/started`, "");
   fault(3, "hang-in-loader");
@@ -151,39 +159,15 @@ test("a hang names the rank in the data loader first", async () => {
   );
 });
 
-test("direct gives its workers what torchrun gives", async () => {
-  const cwd = folder({
-    "env.py": "import json, os\nos.write(1, (json.dumps(dict(os.environ)) + '\\n').encode())",
-  });
-  const env = { ...envOf("torchrun"), MASTER_PORT: await freePort(), OMP_NUM_THREADS: undefined };
-  const [theirs, ours] = await ["torchrun", "direct"].reduce(async (earlier, launcher) => {
-    const seen = await earlier;
-    const { stdout } = await runAgent(
-      ["--launcher", launcher, "--processes-per-node", "2", "env.py"],
-      { cwd, env },
-    );
-    const workers = stdout
-      .trim()
-      .split("\n")
-      .map((line) => JSON.parse(line));
-    return [...seen, workers.find(({ RANK }) => RANK === "1")];
-  }, []);
-  const OWN =
-    /^(TRAINAGENT_|PYTHONPATH|HOME|PWD|TMPDIR|KMP_|__KMP|TORCHELASTIC_(USE_AGENT_STORE|ERROR_FILE|SIGNALS)|TORCH_ELASTIC_SHUTDOWN|TORCHINDUCTOR)/;
-  const shared = (each) =>
-    Object.fromEntries(Object.entries(each).filter(([name]) => !OWN.test(name)));
-  expect(shared(ours)).toEqual(shared(theirs));
-});
-
 test("a job that loses node 0 resumes, and ends with the weights of an undisturbed run", async (context) => {
   needs(context, "root");
   const args = ["--max-restarts", "1", fixture("resume.py")];
   const weightsOf = (nodes) =>
     Promise.all(nodes.map(async (node) => (await node.printed("^WEIGHTS (.*)"))[1]));
   const { node } = await loopbackJob(2);
-  const calm = { cwd: folder(), env: envOf("direct") };
+  const calm = { cwd: folder(), env: envOf("torchrun") };
   const undisturbed = await weightsOf(
-    [0, 1].map((rank) => node(rank, ["--launcher", "direct", ...args], calm)),
+    [0, 1].map((rank) => node(rank, ["--launcher", "torchrun", ...args], calm)),
   );
 
   const [network, cwd] = [await podNetwork(), folder({ pause: "" })];

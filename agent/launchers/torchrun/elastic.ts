@@ -7,6 +7,19 @@ import { optionValue } from "../line.ts";
 const SHUTDOWN_TIMEOUT = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT";
 /** PyTorch before this version has a fixed time-out, and ignores the variable. */
 const FIXED_SHUTDOWN = { before: "2.13", milliseconds: 30_000 };
+/** The variables that only torchrun follows: every PET_ option but those that the agent sets itself. */
+const OWN_VARIABLE =
+  /^(TORCHELASTIC_ENABLE_FILE_TIMER$|PET_(?!(NNODES|NODE_RANK|N_?PROC_PER_NODE|MASTER_(ADDR|PORT)|LOCAL_ADDR)$))/;
+/** In a script's arguments, torchrun puts each worker's local rank in its place. */
+const LOCAL_RANK_MACRO = /\$(\{local_rank\}|local_rank\b)/;
+
+/** True if the job uses what only torchrun offers. An elastic job does, in its rendezvous. */
+export function needsTorchrun(env: Env, script: string[]): boolean {
+  return (
+    Object.keys(env).some((name) => OWN_VARIABLE.test(name) && variable(env, name)) ||
+    script.some((word) => LOCAL_RANK_MACRO.test(word))
+  );
+}
 
 /** Reads an option from the line, or else from its PET_ variable, as torchrun does. */
 export function setting(

@@ -6,6 +6,7 @@ import { hasOption, toArgv, missingOptions, optionValue, withoutOptions } from "
 import {
   isStatic,
   meetsAtServer,
+  needsTorchrun,
   setting,
   variablesFor,
   shutdownTimeoutMs,
@@ -49,6 +50,8 @@ export const torchrun: Launcher = {
     "rdzv_id",
     "standalone",
   ],
+
+  isImpliedBy: (_settings, env, script) => needsTorchrun(env, script),
 
   statements(line) {
     return {

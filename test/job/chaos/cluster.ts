@@ -9,7 +9,8 @@ import { GRACE_S, PEER_TIMEOUT_S } from "./faults.ts";
 import { addressOf, bridgedNetwork, MASTER_PORT } from "./network.ts";
 
 const argumentsFor = ({ launcher, restarts, hasHook }) => [
-  ...["--launcher", launcher, "--max-restarts", restarts, "--grace", GRACE_S],
+  ...(launcher === "torchrun" ? ["--launcher", launcher] : []),
+  ...["--max-restarts", restarts, "--grace", GRACE_S],
   ...["--peer-timeout", PEER_TIMEOUT_S, "--barrier-timeout", 30],
   ...(hasHook ? ["--stall-timeout", 10] : ["--no-worker-hook"]),
   fixture("chaos/train.py"),
