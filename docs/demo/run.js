@@ -36,7 +36,7 @@ function chooseWorker() {
     return [
       "There is no torchrun on PATH, so the workers use sockets. Rank 2 will get stuck. Without\n" +
         "PyTorch's collectives, it takes --hang-timeout to find that. The job then restarts.",
-      ...["--launcher=direct", "--hang-timeout=5s", "--max-restarts=1"],
+      ...["--hang-timeout=5s", "--max-restarts=1"],
       beside("train_without_pytorch.py"),
     ];
   return [

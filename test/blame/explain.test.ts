@@ -16,7 +16,7 @@ rank = dist.get_rank()
 dist.barrier()
 `;
 const jobOf = (script, perNode) =>
-  hookedJob(["train.py"], { perNode, files: { "train.py": JOIN + script } });
+  hookedJob(["--launcher=torchrun", "train.py"], { perNode, files: { "train.py": JOIN + script } });
 const firstReport = (cwd) => JSON.parse(read(cwd, "report-node-0-attempt-0.json"));
 const RETRYING = ["--max-restarts", "1", "--log-dir", "."];
 

@@ -1,4 +1,4 @@
-// Unchanged scripts under torchrun, evicted again and again. EVICTIONS=20 is the full size.
+// Unchanged scripts, evicted again and again. EVICTIONS=20 is the full size.
 import fs from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { beforeEach, expect, test } from "vitest";

@@ -39,6 +39,11 @@ test.for([
   [/^warn: node 1 has the command train.py #\w{8}, node 0/, {}, { args: "train.py --lr 2" }],
   [/^warn: node 1 has NCCL_IB_TC=128, node 0 has no NCCL_IB_TC/, {}, { env: { NCCL_IB_TC: 128 } }],
   [/^warn: node 1 has NCCL_ALGO=RING,TREE/, algo("Ring"), algo("Ring,Tree")],
+  [
+    /^fail: node 1 has the launcher torchrun, node 0 has the launcher direct/,
+    {},
+    { env: { PET_TEE: 3 } },
+  ],
   [/^fail: node 1 has NCCL_ALGO=TREE/, algo("Ring"), algo("Tree")],
   [/^fail: node 1 has NCCL over RoCE/, {}, { files: rdmaAdapter(0, { link: "Ethernet" }) }],
   [/^fail: node 1 has NCCL over TCP/, {}, NO_RDMA],

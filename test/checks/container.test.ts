@@ -69,7 +69,8 @@ testChecks({
     ],
   ],
   launcher: [
-    ["ok", "torchrun 2.5.1+cu124", PYTHON, {}, "train.py"],
+    ["ok", "direct, with /", PYTHON, {}, "train.py"],
+    ["ok", "torchrun 2.5.1+cu124", PYTHON, {}, "--launcher torchrun train.py"],
     ["ok", "torchrun 2.5.1+cu124", PYTHON, {}, "doctor"],
     ["fail", "deepspeed is not on PATH", PYTHON, {}, "doctor --launcher deepspeed"],
     ["skip", "not on PATH", {}, {}, "doctor"],

@@ -58,7 +58,7 @@ describe("print-config", () => {
   test("--json has the values, their sources, the command and the files, and writes nothing", async () => {
     const options = withTools(nvidiaSmi(4), VOLCANO);
     const { code, stdout } = await runAgent(
-      ["print-config", "--json", "--work-dir", "w", "train.py", "007"],
+      ["print-config", "--json", "--work-dir", "w", "--launcher=torchrun", "train.py", "007"],
       options,
     );
     const work = `${options.cwd}/w/trainagent-vj-node-1`;

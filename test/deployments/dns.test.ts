@@ -60,7 +60,7 @@ test("rank 0 comes last, and is then replaced, without a wait for the cache", as
 });
 
 test("torchrun trains although another program has hidden rank 0's name", async () => {
-  const job = await jobOfTwo("train.py");
+  const job = await jobOfTwo("--launcher=torchrun", "train.py");
   const early = await job.start(1);
   await expect(lookUpMaster(early)).rejects.toThrow("Name or service not known");
 

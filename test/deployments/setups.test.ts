@@ -33,7 +33,7 @@ test("an init container brings the agent into an image with glibc 2.17", async (
   expectOneJob(logsOf(pods), 2);
 });
 
-test("E: a PyTorchJob and torchrun", async () => {
+test("E: a PyTorchJob and a bare script", async () => {
   const job = await applyExample("pytorchjob/job.yaml", launcherMounts("torch"));
   const pods = await job.pods("torchrun-cpu-master-0", "torchrun-cpu-worker-0");
 

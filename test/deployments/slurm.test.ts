@@ -1,4 +1,4 @@
-// The shipped sbatch script on a real Slurm of two nodes, with torchrun.
+// The shipped sbatch script on a real Slurm of two nodes, with PyTorch.
 import fs from "node:fs";
 import { execaSync } from "execa";
 import { expect, onTestFinished, test } from "vitest";

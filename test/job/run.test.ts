@@ -67,7 +67,7 @@ describe("--env-script", () => {
       'echo loading; export PATH=$(dirname "${BASH_SOURCE[0]}")/bin:$PATH TRAINAGENT_MASTER_PORT=$((PORT + 1))\nsleep 5 >/dev/null 2>&1 &';
     const cwd = folder({ ...ECHOING_TORCHRUN, "set_env.sh": script, "job.env": "PORT=7000" });
     const args = ["--grace", "0", "--dotenv", "job.env", "--env-script", "set_env.sh", "x.py"];
-    const { stdout, stderr } = await runAgent(args, { cwd });
+    const { stdout, stderr } = await runAgent(["--launcher=torchrun", ...args], { cwd });
     expect(stdout).toMatch(/^torchrun .* --master_port=7001 .*x.py\n$/);
     expect(stderr).toMatch(/^loading\n/);
   });

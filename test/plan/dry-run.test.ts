@@ -9,8 +9,8 @@ const PROGRAMS = ["torchrun", "accelerate", "deepspeed", "python3"];
 
 test.for([
   [["show"]],
-  [["--hang-timeout=1h", "--grace=1m", "train.py"]],
-  [["--max-restarts=2", "--launcher=direct", "train.py"]],
+  [["--hang-timeout=1h", "--grace=1m", "--launcher=torchrun", "train.py"]],
+  [["--max-restarts=2", "train.py"]],
   [["accelerate", "launch", "train.py"]],
   [["--grace=1m", "deepspeed", "train.py"]],
   [["--launcher=direct", "python3", "train.py"]],

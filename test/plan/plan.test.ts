@@ -15,7 +15,7 @@ describe("torchrun", () => {
   const master = "--master_addr=head --master_port=29500";
 
   test.for([
-    ["x.py -m 1", `torchrun ${place} ${master} --nproc_per_node=8 x.py -m 1`],
+    ["--launcher torchrun x.py -m 1", `torchrun ${place} ${master} --nproc_per_node=8 x.py -m 1`],
     [
       "torchrun --nproc-per-node 2 -m pkg.train",
       `torchrun ${place} ${master} --nproc-per-node 2 -m pkg.train`,

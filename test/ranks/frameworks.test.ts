@@ -14,7 +14,7 @@ test.for([
     "deepspeed",
     1,
   ],
-  ["direct", ["--launcher", "direct", SCRIPT, "plain"], "torch", 1],
+  ["torchrun", ["--launcher", "torchrun", SCRIPT, "plain"], "torch", 1],
   ["a script", ["sh", "-c", `python ${SCRIPT} plain; echo done`], "torch", 1],
   ["mp.spawn", ["python", SCRIPT, "spawn"], "torch", 3],
   ["the Trainer", [SCRIPT, "trainer"], "workloads", 1],

@@ -124,7 +124,7 @@ const VOLCANO = { VC_TASK_INDEX: 1, VC_WORKER_HOSTS: "vj-worker-0.vj,vj-worker-1
 const ELASTIC = { PET_NNODES: "1:4", PET_RDZV_BACKEND: "c10d", PET_RDZV_ENDPOINT: "head:1234" };
 
 export const COMMANDS = {
-  "a bare script": [["train.py", "--lr", "1e-05"], VOLCANO],
+  "a bare script": [["--launcher=torchrun", "train.py", "--lr", "1e-05"], VOLCANO],
   accelerate: [["accelerate", "launch", "--gpu_ids", "1", "train.py"], VOLCANO],
   deepspeed: [["deepspeed", "train.py"], VOLCANO],
   direct: [["--launcher=direct", "train.py"], VOLCANO],

@@ -21,7 +21,11 @@ const contentsOf = (folder) =>
 test.for(SEEDS)("no checkpoint is torn, with seed %i", async (seed, context) => {
   needs(context, "pytorch");
   const [evicted, style] = [seed % 2, seed % 4 < 2 ? "save_state" : "inline"];
-  const { nodes, cwd, report } = await hookedJob([fixture("stop/accelerate_loop.py"), style]);
+  const { nodes, cwd, report } = await hookedJob([
+    "--launcher=torchrun",
+    fixture("stop/accelerate_loop.py"),
+    style,
+  ]);
   await Promise.all(nodes.map((each) => each.printed("^saved 3$")));
   await setTimeout(randomFrom(seed + 1)(1500));
   nodes[evicted].signal("SIGTERM");
