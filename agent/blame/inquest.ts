@@ -73,7 +73,7 @@ export class Inquest {
     const member = ranks.get(command?.pid ?? 0);
     const isOutlived = ranks.isLaunchOver && ranks.having("command").length > 0;
     return {
-      ...{ at: performance.now(), printed, output, members: ranks.members },
+      ...{ at: performance.now(), printed, output, members: ranks.accountable },
       command: command && member && { member, status: command.status },
       launchEnd: isOutlived ? (ranks.having("launcher")[0]?.end?.printed ?? printed) : undefined,
       lastRunning: ranks.printedWhileRunning,

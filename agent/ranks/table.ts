@@ -7,7 +7,7 @@
 //
 // Scans find new processes, and come less often while nothing changes. An exit is an event.
 import { EventEmitter } from "node:events";
-import { ancestorsOf, type Process, type ProcessTable } from "../os/process-table.ts";
+import type { Process, ProcessTable } from "../os/process-table.ts";
 import type { Streams } from "../output/streams.ts";
 import { positionsOf, type Positions } from "../output/tail.ts";
 import type { Endpoint, Handlers } from "../rpc/requests.ts";
@@ -99,7 +99,23 @@ export class RankTable extends EventEmitter<Events> {
     });
   }
 
-  /** Takes the word of whoever started a process: the agent itself, or its client in a script. */
+  /** Those whose end says something of the training. A side job's or a data loader's does not. */
+  get accountable(): Member[] {
+    const holders = new Set(holdersAmong(this.members).map(([, each]) => each));
+    return this.members.filter((each) => each.role ?? each.hasLingered ?? holders.has(each));
+  }
+
+  /** Takes the word of a script's `trainagent` line, which stands in for a launcher. */
+  noteLaunch(pid: number, workers: readonly { pid: number; rank: number }[]): void {
+    this.noteStart(pid, "launcher");
+    const members = workers.map(({ pid, rank }) =>
+      this.noteStart(pid, "worker", { rank, isTold: true }),
+    );
+    this.scan();
+    for (const each of members) if (!each.process) this.noteEnd(each, null);
+  }
+
+  /** Takes the word of whoever started a process. */
   noteStart(pid: number, role: Member["role"], facts: Partial<Member> = {}): Member {
     const member = Object.assign(this.memberFor(pid), facts);
     if (member.role !== role) this.assignRole(member, role);

@@ -76,8 +76,7 @@ export class Launches {
         ),
       )
       .on(WORKERS_STARTED, ({ pid, workers }) => {
-        ranks.noteStart(pid, "launcher");
-        for (const { pid, rank } of workers) ranks.noteStart(pid, "worker", { rank, isTold: true });
+        ranks.noteLaunch(pid, workers);
         return null;
       })
       .on(END_LAUNCH, async ({ pid, failed }) => {

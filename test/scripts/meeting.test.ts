@@ -1,0 +1,56 @@
+import { afterEach, beforeEach, expect, test, vi } from "vitest";
+import { Meeting } from "../../agent/scripts/meeting.ts";
+import { channelsOf } from "../support/channels.ts";
+
+beforeEach(() => void vi.useFakeTimers());
+afterEach(() => void vi.useRealTimers());
+
+const pass = (seconds) => vi.advanceTimersByTimeAsync(1000 * seconds);
+const launch = (rank, more?) => ({
+  script: "x.py",
+  rank,
+  canOnlyHang: false,
+  rendezvousId: null,
+  ...more,
+});
+const meetingOn = (channel, warnings = []) =>
+  new Meeting(channel, 60_000, { warning: (text) => warnings.push(text) });
+
+test.for([
+  [[launch(0), launch(1)], { missing: null, needCompletion: false, otherScripts: null }],
+  [[launch(0), launch(0)], { needCompletion: true }],
+  [[launch(0), launch(1, { canOnlyHang: true })], { needCompletion: true }],
+  [
+    [launch(0), launch(1, { script: "y.py" })],
+    { otherScripts: "node 1 has y.py, node 0 has x.py" },
+  ],
+  [[launch(0), launch(1, { rendezvousId: "7" })], { otherIds: "node 1 has 7, node 0 has none" }],
+])("all nodes learn of %j that %j", async ([launches, outcome]) => {
+  const outcomes = channelsOf(2).map((each, node) => meetingOn(each).attend(launches[node], true));
+  await pass(1);
+  expect(await Promise.all(outcomes)).toMatchObject([outcome, outcome]);
+});
+
+test.for([0, 1])("node %i is waited for, also while its attempt has not begun", async (late) => {
+  const channels = channelsOf(2);
+  const warnings = [];
+  const first = meetingOn(channels[1 - late], warnings).attend(launch(0), false);
+  await pass(20);
+  const meeting = meetingOn(channels[late]);
+  await pass(20);
+  const second = meeting.attend(launch(0), false);
+  await pass(1);
+  expect([(await first).missing, (await second).missing]).toEqual([null, null]);
+  expect(warnings).toEqual([expect.stringMatching(`launch 1 has waited .* for node ${late}`)]);
+});
+
+test.for([
+  ["its command ends", true],
+  ["the time is up", false],
+])("the wait for a node ends when %s", async ([, willNeverCome]) => {
+  const [own, other] = channelsOf(2).map((each) => meetingOn(each));
+  const outcome = own.attend(launch(0), false);
+  if (willNeverCome) other.close();
+  await pass(willNeverCome ? 1 : 70);
+  expect(await outcome).toMatchObject({ missing: "node 1", willNeverCome });
+});
