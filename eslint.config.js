@@ -20,7 +20,7 @@ const WITH_IO = [
   "^(?!\\.|node:path$|valibot$)",
   "/(probe|os|output|peers|prepare)/",
   "/rpc/(?!schemas)",
-  "/(base/(bytes|folders|waiting)|settings/(files|load)|launchers/command)\\.ts$",
+  "/(base/(bytes|folders|waiting)|settings/(disk|load)|launchers/command)\\.ts$",
 ];
 
 const importRules = (folder) => {

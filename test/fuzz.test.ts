@@ -77,7 +77,7 @@ test.for([
 ])("%s", ([, option, sample]) => {
   const args = [...option.split(" "), "ROOT/file", "train.py"];
   return expectPlanOrRefusal(damaged(sample), (file) =>
-    inContainer(args, { env: twoNodes, files: { file } }),
+    inContainer(args, { env: twoNodes, files: { file }, isDryRun: true }),
   );
 });
 

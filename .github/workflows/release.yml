@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 drafts a release. Run by hand, this only builds and tests.
+# A tag such as v0.2.0 drafts a release. Run by hand, this only builds and tests.
 name: release
 
 on:

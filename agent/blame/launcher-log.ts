@@ -48,9 +48,9 @@ export function withLauncherLog(
       ? known.process && !hasEnded(known)
       : pid === null && !isOver && (ended.length === 0 || TERMINATED.includes(status ?? 0));
     if (isStopped) continue;
-    // One that was never seen died before those that were, if the launcher blames it first.
-    const at = place === 0 ? firstAt - 1 : scene.at;
-    const end = { at, ...known?.end, status: known?.end?.status ?? status };
+    // One that the launcher collected unseen died before the others, if the launcher blames it first.
+    const at = place === 0 ? firstAt - 1 : (known?.end?.at ?? scene.at);
+    const end = known?.end?.status == null ? { ...known?.end, at, status } : known.end;
     const worker = {
       pid: pid ?? 0,
       printedBefore,

@@ -23,16 +23,17 @@ interface Parsed extends Arguments {
 const EPILOGUE = `The options end at the first word that is not one. The rest reaches the command unchanged.
 Each setting is a flag (--node-rank), a variable (TRAINAGENT_NODE_RANK) and a key of the --config file (node-rank), in that order of strength. "$0 help" lists them all.`;
 
-/** The options that are not settings, from every command. */
-const OWN_OPTIONS = new Map<string, Options>([
+/** The options of all commands. */
+const OPTIONS = new Map<string, Options>([
+  ...Object.entries(settingOptions()),
   ...Object.values(COMMANDS).flatMap(({ options = {} }) => Object.entries(options)),
   ["help", { type: "boolean" }],
   ["version", { type: "boolean" }],
 ]);
-const OPTIONS = new Map([...Object.entries(settingOptions()), ...OWN_OPTIONS]);
 
 export function parseArguments(all: readonly string[]): Parsed {
   const { subcommand, options, argv } = split(all);
+  refuseForeignOptions(options, subcommand ?? "run");
   const parser = yargs()
     .scriptName("trainagent")
     .parserConfiguration({
@@ -43,10 +44,9 @@ export function parseArguments(all: readonly string[]): Parsed {
     .version(manifest.version)
     .alias("help", "h")
     .wrap(100)
-    .strict()
-    .middleware(dropSwitchedOff, true)
     .fail((message) => {
-      throw explain(message, subcommand ?? "run");
+      const problem = message.replaceAll('"', "").replace(/\s+/g, " ");
+      throw usageError(problem, `see trainagent help ${subcommand ?? "run"}`);
     });
   let { handler } = RUN;
   for (const [name, command] of Object.entries(COMMANDS)) {
@@ -89,19 +89,11 @@ function settingOptions(shownGroups = Object.keys(GROUPS)): Record<string, Optio
         hidden: !shownGroups.includes(group),
         ...(setting.type === toggle
           ? { type: "boolean" }
-          : { type: "string", requiresArg: true, defaultDescription: setting.default }),
+          : { type: "string", defaultDescription: setting.default }),
       };
     }
   }
   return options;
-}
-
-/** Drops `--json=false` and its like, which ask for nothing and so suit every command. */
-function dropSwitchedOff(parsed: Record<string, unknown>): void {
-  for (const [name, { type }] of OWN_OPTIONS) {
-    const last = String([parsed[name]].flat().at(-1));
-    if (type === "boolean" && last === "false") Reflect.deleteProperty(parsed, name);
-  }
 }
 
 /**
@@ -121,7 +113,10 @@ function split(all: readonly string[]): { subcommand?: string; options: string[]
   return { subcommand, options, argv: rest };
 }
 
-/** Rewrites any spelling of an option as `--name=value`. A separate value is taken from `rest`. */
+/**
+ * Rewrites any spelling of an option as `--name=value`, since yargs would read `--hold=yes` as off
+ * and `-hold` as four options. A separate value is taken from `rest`.
+ */
 function respell(word: string, rest: string[]): string {
   const [, typed = "", attached] = /^--([^=]*)(?:=(.*))?$/s.exec(word) ?? [];
   const negated = findSetting(/^--no-([^=]+)$/.exec(word)?.[1] ?? "");
@@ -134,32 +129,25 @@ function respell(word: string, rest: string[]): string {
     if (isOn !== undefined) return `--${name}=${String(isOn)}`;
     throw usageError(`--${name} is "${attached}"`, `make it ${toggle.expected}`);
   }
-  // Any other word goes in quotes, so that yargs refuses it whole and `-hold` is not `-h -o -l -d`.
-  if (!option) return `--${JSON.stringify(word.split("=")[0])}`;
+  if (!option) {
+    const [unknown = word] = word.split("=");
+    const meant = nearestName(unknown, [...OPTIONS.keys()]);
+    throw usageError(
+      `${unknown} is not an option of trainagent${didYouMean(meant && `--${meant}`)}`,
+      "see trainagent --help; the options of a launcher or a script go after its name",
+    );
+  }
   const value = attached ?? (rest[0]?.startsWith("--") ? undefined : rest.shift());
-  return value?.trim() ? `--${name}=${value}` : `--${name}`;
+  if (!value?.trim()) throw usageError(`--${name} has no value`, `write --${name} VALUE`);
+  return `--${name}=${value}`;
 }
 
-/** Words yargs' complaint as a cause and a fix. */
-function explain(message: string, subcommand: string): Error {
-  const [, lacking] = /^Not enough arguments following: (.*)/.exec(message) ?? [];
-  if (lacking) return usageError(`--${lacking} has no value`, `write --${lacking} VALUE`);
-
-  const [, unknown] = /^Unknown arguments?: "?([^",]*)/.exec(message) ?? [];
-  if (unknown === undefined)
-    return usageError(
-      message.replaceAll('"', "").replace(/\s+/g, " "),
-      `see trainagent help ${subcommand}`,
-    );
-
-  const owners = Object.keys(COMMANDS).filter((name) => COMMANDS[name]?.options?.[unknown]);
-  if (owners.length > 0) {
+function refuseForeignOptions(options: string[], subcommand: string): void {
+  for (const option of options) {
+    const [name = ""] = option.slice("--".length).split("=");
+    const owners = Object.keys(COMMANDS).filter((each) => COMMANDS[each]?.options?.[name]);
+    if (owners.length === 0 || owners.includes(subcommand)) continue;
     const list = owners.join(", ").replace(/, (?!.*,)/, " or ");
-    return usageError(`--${unknown} has no meaning for ${subcommand}`, `use it with ${list}`);
+    throw usageError(`--${name} has no meaning for ${subcommand}`, `use it with ${list}`);
   }
-  const meant = nearestName(unknown, [...OPTIONS.keys()]);
-  return usageError(
-    `${unknown} is not an option of trainagent${didYouMean(meant && `--${meant}`)}`,
-    "see trainagent --help; the options of a launcher or a script go after its name",
-  );
 }

@@ -59,7 +59,6 @@ export const COMMANDS: Record<string, Command> = {
       format: {
         describe: "Print only the variables, or one file",
         choices: FORMATS,
-        requiresArg: true,
         conflicts: "json",
         // A repeated option becomes a list, which is refused once it is joined.
         coerce: String,
@@ -79,7 +78,9 @@ export const COMMANDS: Record<string, Command> = {
       cluster: { type: "boolean", describe: "In every pod: find a broken or slow node" },
     },
     groups: ["checks"],
-    handler: printing(async (args, init) => doctor(await configure(args, init), args, init)),
+    handler: withoutCommand(
+      printing(async (args, init) => doctor(await configure(args, init), args, init)),
+    ),
   },
   status: {
     describe: "Show what the agent in this container is doing",
@@ -130,7 +131,7 @@ function printing(answer: Handler<{ text: string; exitCode?: number }>): Handler
 }
 
 async function configure(invocation: Invocation, { output }: Init): Promise<Configuration> {
-  const configuration = await applyEnvScript(readConfiguration(invocation), invocation);
+  const configuration = await applyEnvScript(await readConfiguration(invocation), invocation);
   output.quiet = configuration.settings.quiet.value;
   output.format = configuration.settings.logFormat.value;
   if (!invocation.isDryRun) logNotes(output.log, configuration.notes);

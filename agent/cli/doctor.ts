@@ -1,5 +1,5 @@
 import { isatty } from "node:tty";
-import { AgentError, EXIT, orUndefined, usageError } from "../base/errors.ts";
+import { AgentError, EXIT, orUndefined } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import type { Env } from "../base/sourced.ts";
 import { plural } from "../base/text.ts";
@@ -17,7 +17,7 @@ import {
   type Configuration,
   type NodeContext,
 } from "../prepare/context.ts";
-import { checkInputOf, withFolders } from "../prepare/preflight.ts";
+import { checkInputOf } from "../prepare/preflight.ts";
 import { probeMaster, type MasterAnswer } from "../probe/master.ts";
 import { resolveTopology } from "../topology/resolve.ts";
 import type { Arguments } from "./options.ts";
@@ -31,10 +31,7 @@ export async function doctor(
   args: Arguments,
   init: Init,
 ): Promise<{ text: string; exitCode: number }> {
-  if (args.argv.length > 0) {
-    throw usageError(`doctor takes no command, but got "${args.argv[0]}"`, "remove it");
-  }
-  const context = readContext(configuration);
+  const context = await readContext(configuration);
   // With --cluster the barrier tries the master, and waits for it.
   const input = await examine(context, init.output.log, !args.cluster);
   const own = runChecks(input);
@@ -64,14 +61,13 @@ export async function examine(
     triesMaster ? tryMaster(context) : undefined,
   ]);
   try {
-    return await withFolders(
-      checkInputOf(context, plan(context, findTopology(context, log), probed, ""), { master }),
-    );
+    const planned = plan(context, findTopology(context, log), probed, "");
+    return await checkInputOf(context, planned, { master });
   } catch (error) {
     if (!(error instanceof AgentError)) throw error;
     const alone = { rank: 0, labels: [] };
     const accelerator = chooseDevices(probed.inventory, context.command, alone, context.env);
-    return withFolders(checkInputOf(context, { accelerator }, { whyNoJob: error.message }));
+    return checkInputOf(context, { accelerator }, { whyNoJob: error.message });
   }
 }
 

@@ -27,7 +27,7 @@ export async function main(signals: Signals): Promise<never> {
     // The log's format is set first, so that an error in another setting is printed in it.
     const format = args.flags.find(({ key }) => key === "logFormat")?.value;
     if ((format ?? env.TRAINAGENT_LOG_FORMAT) === "json") output.format = "json";
-    if (!args.output) return await init.exit(await args.handler({ ...args, env }, init));
+    if (!args.output) return await init.exit(await args.handler({ ...args, env, cwd: "." }, init));
     void output.write("stdout", toBytes(`${args.output}\n`));
     return await init.exit(EXIT.success);
   } catch (error) {

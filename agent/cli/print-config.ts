@@ -1,4 +1,4 @@
-import { orUndefined, withFix } from "../base/errors.ts";
+import { withFix } from "../base/errors.ts";
 import { logNotes, type Log } from "../base/log.ts";
 import { hideSecretArguments, hideSecretVariable, showCommand } from "../base/secrets.ts";
 import type { Env, Sourced } from "../base/sourced.ts";
@@ -39,29 +39,15 @@ export async function printConfig(
   });
   reasons.unshift(explainPlatform(planned.topology.platform, configuration.settings));
 
-  const changes = Object.entries(planned.env).filter(
-    ([name, value]) =>
-      containerEnv[name] !== value && configuration.savedPod?.variables[name] !== value,
-  );
-  // The hook's folder exists only in a run.
-  const isHooks = ([name]: [string, string]): boolean =>
-    name === EXPORTED.pythonPath || name === EXPORTED.launchers;
-  if (args.format === "env") {
-    const { PYTHONPATH, PATH } = { ...configuration.env, ...planned.launcherEnv };
-    const paths = Object.entries({ PYTHONPATH, PATH }).flatMap(
-      ([name, value]): [string, string][] =>
-        value && value !== containerEnv[name] && value !== configuration.savedPod?.variables[name]
-          ? [[name, value]]
-          : [],
+  const changesOf = (env: Env): [string, string][] =>
+    Object.entries(env).filter(
+      ([name, value]) =>
+        containerEnv[name] !== value && configuration.savedPod?.variables[name] !== value,
     );
-    return formatExports([
-      ...changes.filter((each) => !isHooks(each) && !/^(PYTHON)?PATH$/.test(each[0])),
-      ...paths,
-    ]);
-  }
+  if (args.format === "env") return formatExports(changesOf(withoutHook(planned, configuration)));
   if (args.format) return planned.files[args.format]?.text ?? "";
   const shownEnv = Object.fromEntries(
-    changes.map(([name, value]) => [name, hideSecretVariable(name, value)]),
+    changesOf(planned.env).map(([name, value]) => [name, hideSecretVariable(name, value)]),
   );
   const unset = Object.keys(configuration.env).filter((name) => !(name in planned.env));
   return args.json
@@ -70,11 +56,11 @@ export async function printConfig(
 }
 
 async function planAndLog(configuration: Configuration, log: Log): Promise<Plan> {
-  const { settings, env, argv, savedPod } = configuration;
+  const { settings, env, argv, savedPod, disk } = configuration;
   logNotes(log, configuration.notes);
   if (settings.bypass.value)
     log.warning(`with ${settings.bypass.source}, a run uses none of this but the command`);
-  const context = readContext(configuration);
+  const context = await readContext(configuration);
   if (savedPod && !settings.root) {
     context.container = { ...context.container, hostname: undefined, files: {} };
     log.warning(
@@ -85,20 +71,28 @@ async function planAndLog(configuration: Configuration, log: Log): Promise<Plan>
     );
   }
   const topology = findTopology(context, log);
-  const workFolder = foreseeWorkFolder({ workDir: settings.workDir, env, topology });
+  const workFolder = await foreseeWorkFolder({ workDir: settings.workDir, env, topology }, disk);
   const planned = plan(context, topology, await probe(context), workFolder);
   logNotes(log, planned.notes);
   const shellLine = planned.intercepts && !settings.intercept ? foreseeLaunch(argv) : undefined;
   const launch =
     shellLine &&
-    orUndefined(() => readTypedLaunch(shellLine, settings, planned.env, process.cwd()));
+    (await readTypedLaunch(shellLine, settings, planned.env, disk.cwd).catch(() => undefined));
   if (launch && typedNodeCount(launch) === 1) {
     const problem = `the shell line starts ${launch.command.line.launcher.name} for one node, so each node will train alone`;
     log.warning(withFix(problem, "add --intercept, or give the launcher's line as the command"));
   }
-  const fault = argv.length > 0 && !savedPod && whyNotRunnable(context.command, env);
+  const fault = argv.length > 0 && !savedPod && (await whyNotRunnable(context.command, env, disk));
   if (fault) log.warning(fault.message);
   return settings.bypass.value ? { ...planned, argv } : planned;
+}
+
+/** The plan's variables as they would be without the hook, whose folder exists only in a run. */
+function withoutHook({ env, launcherEnv }: Plan, configuration: Configuration): Env {
+  const { PYTHONPATH, PATH } = { ...configuration.env, ...launcherEnv };
+  const dropped = ["PYTHONPATH", "PATH", EXPORTED.pythonPath, EXPORTED.launchers];
+  const kept = Object.entries(env).filter(([name]) => !dropped.includes(name));
+  return { ...Object.fromEntries(kept), ...(PYTHONPATH && { PYTHONPATH }), ...(PATH && { PATH }) };
 }
 
 function explainPlatform({ value, source }: Sourced<string>, settings: Settings): string {

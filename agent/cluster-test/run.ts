@@ -137,13 +137,13 @@ function unfitReasonOf(
 }
 
 /** An unfit node joins as any other does, so that the rest are still tested. */
-function joinBarrier(
+async function joinBarrier(
   context: NodeContext,
   topology: Topology,
   peers: Peers,
   init: Init,
 ): Promise<BarrierResult | undefined> {
-  const options = barrierOptions(
+  const options = await barrierOptions(
     context,
     topology,
     {},

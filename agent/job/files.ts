@@ -4,7 +4,7 @@ import { PROGRAM_NAMES } from "../launchers/index.ts";
 import type { Plan } from "../plan/plan.ts";
 import type { NodeContext } from "../prepare/context.ts";
 import { writeAtomically, writeHook } from "../prepare/work-folder.ts";
-import { findProgram } from "../probe/programs.ts";
+import { installed } from "../probe/programs.ts";
 
 /** A shell remembers where it found a shim, and fails if a cleaner has removed that since. */
 const RESTORE_MS = 10_000;
@@ -15,27 +15,26 @@ export class PlanFiles {
   private restoring: Promise<null> | undefined;
   private timer: NodeJS.Timeout | undefined;
 
-  private readonly shims: string[];
-
   constructor(
     private readonly planned: Plan,
-    context: NodeContext,
+    private readonly context: NodeContext,
     private readonly log: Log,
-  ) {
-    this.shims = PROGRAM_NAMES.filter(
-      (name) => planned.intercepts && findProgram(name, context.env),
-    );
-  }
+  ) {}
 
   async write(): Promise<null> {
-    const { planned } = this;
+    const { planned, context } = this;
     for (const file of Object.values(planned.files)) await writeAtomically(file);
-    if (planned.hookFolder) await writeHook(planned.hookFolder, this.shims, this.log);
+    const shims = await installed(
+      planned.intercepts ? PROGRAM_NAMES : [],
+      context.env,
+      context.disk,
+    );
+    if (planned.hookFolder) await writeHook(planned.hookFolder, shims, this.log);
     return null;
   }
 
   keep(): void {
-    if (this.shims.length > 0) this.timer = setInterval(() => void this.restore(), RESTORE_MS);
+    if (this.planned.intercepts) this.timer = setInterval(() => void this.restore(), RESTORE_MS);
   }
 
   async release(): Promise<void> {

@@ -62,7 +62,7 @@ export class Job {
 
   private async runUntilDone(): Promise<number> {
     let earlyFailures = 0;
-    for (let attempt = 0; ; this.context = readContext(this.context)) {
+    for (let attempt = 0; ;) {
       const prepared = await this.prepare(attempt);
       if (!prepared) return EXIT.stopped;
       const terms = await this.meet(prepared, attempt);
@@ -83,6 +83,9 @@ export class Job {
       const report = reportPath(folder, this.topology.nodeRank.value, terms.attempt);
       await runBeforeRestart(this.context, this.topology, terms.attempt, report, this.agent.init);
       await pause(delayMs, this.agent.init.signals.stop);
+      const context = await unlessStopped(readContext(this.context), this.agent.init);
+      if (!context) return EXIT.stopped;
+      this.context = context;
     }
   }
 

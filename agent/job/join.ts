@@ -1,5 +1,6 @@
-import { EXIT, orUndefined, type AgentError } from "../base/errors.ts";
+import { EXIT, type AgentError } from "../base/errors.ts";
 import { formatDuration } from "../base/text.ts";
+import { unlessAborted } from "../base/waiting.ts";
 import type { BarrierResult } from "../peers/barrier/client.ts";
 import { announceFinished } from "../peers/barrier/finished-job.ts";
 import { joinBarrier, type BarrierOptions } from "../peers/barrier/join.ts";
@@ -10,7 +11,7 @@ import { readContext, type Configuration, type NodeContext } from "../prepare/co
 import { refuseIfFewFiles } from "../prepare/open-files.ts";
 import { resolveTopology } from "../topology/resolve.ts";
 import type { Topology } from "../topology/topology.ts";
-import type { Agent } from "./agent.ts";
+import { unlessStopped, type Agent } from "./agent.ts";
 
 // How long a failed node stays to tell its peers. Its exit is what tells the platform, so not long.
 // A fault of the command or its files is nearly always on every node, and each finds it by itself.
@@ -23,7 +24,7 @@ export function hasBarrier({ settings, argv }: Configuration, topology: Topology
 }
 
 /** Undefined if the agent is told to stop first. */
-export function waitForPeers(
+export async function waitForPeers(
   context: NodeContext,
   plan: Plan,
   own: Pick<Identity, "attempt" | "earnedRestarts" | "facts">,
@@ -32,7 +33,8 @@ export function waitForPeers(
   if (plan.topology.nodeRank.value === 0) refuseIfFewFiles(plan.topology.nodeCount.value);
   agent.status.enter("waiting");
   const state = { ...own, processesPerNode: plan.processesPerNode.value };
-  return agent.peers.join(optionsFor(context, plan.topology, state, agent));
+  const options = await unlessStopped(optionsFor(context, plan.topology, state, agent), agent.init);
+  return options && agent.peers.join(options);
 }
 
 /** Tells the peers that this node has failed, so that none waits for it. */
@@ -41,7 +43,7 @@ export async function announceFailure(
   error: AgentError,
   agent: Agent,
 ): Promise<void> {
-  const options = announcementOptions(configuration, { failure: error.message }, agent);
+  const options = await announcementOptions(configuration, { failure: error.message }, agent);
   if (!options) return;
   const { barrierTimeout, holdOnFailure } = configuration.settings;
   const usualMs = error.exitCode === EXIT.checkFailed ? ANNOUNCE_CHECK_MS : ANNOUNCE_OTHER_FAULT_MS;
@@ -51,8 +53,8 @@ export async function announceFailure(
   await joinBarrier({ ...options, timeoutMs }).catch(() => undefined);
 }
 
-export function announceSuccess(configuration: Configuration, agent: Agent): void {
-  const options = announcementOptions(configuration, { isFinished: true }, agent);
+export async function announceSuccess(configuration: Configuration, agent: Agent): Promise<void> {
+  const options = await announcementOptions(configuration, { isFinished: true }, agent);
   if (options) void announceFinished(options);
 }
 
@@ -61,14 +63,14 @@ function announcementOptions(
   configuration: Configuration,
   news: Partial<Identity>,
   agent: Agent,
-): BarrierOptions | undefined {
-  return orUndefined(() => {
-    const context = readContext(configuration);
+): Promise<BarrierOptions | undefined> {
+  const options = readContext(configuration).then((context) => {
     const { topology } = resolveTopology(context);
     return hasBarrier(configuration, topology)
       ? optionsFor(context, topology, news, agent)
       : undefined;
   });
+  return unlessAborted(options, agent.init.signals.stop).catch(() => undefined);
 }
 
 function optionsFor(
@@ -76,7 +78,7 @@ function optionsFor(
   topology: Topology,
   state: Partial<Identity>,
   { init, status, peers }: Agent,
-): BarrierOptions {
+): Promise<BarrierOptions> {
   return barrierOptions(context, topology, state, {
     signal: init.signals.stop,
     log: init.output.log,

@@ -42,7 +42,8 @@ export async function run(invocation: Invocation, init: Init): Promise<number> {
       { signals, libc: init.libc, log: output.log },
     );
 
-  const loaded = loadConfiguration(invocation);
+  const loaded = await unlessStopped(loadConfiguration(invocation), init);
+  if (!loaded) return EXIT.stopped;
   let { configuration } = loaded;
   const agent = createAgent(init);
   output.format = configuration.settings.logFormat.value;
@@ -60,7 +61,7 @@ export async function run(invocation: Invocation, init: Init): Promise<number> {
     init.warnOfLimits();
 
     if (wantsTerminal(configuration)) {
-      refuseUnrunnable(configuration);
+      if (!(await unlessStopped(checkRunnable(configuration), init))) return EXIT.stopped;
       agent.status.enter("idle");
       return await init.runPrompt({ argv, env, graceMs: settings.grace.value });
     }
@@ -102,7 +103,7 @@ async function runCommand(configuration: Configuration, agent: Agent): Promise<n
   if (!settings.bypass.value) return train(configuration, agent);
 
   keepLog(settings, settings.nodeRank?.value ?? os.hostname(), agent.init);
-  refuseUnrunnable(configuration);
+  if (!(await unlessStopped(checkRunnable(configuration), agent.init))) return EXIT.stopped;
   agent.status.enter("running");
   const options = { argv, env: { ...env, ...unbuffered(env) }, graceMs: settings.grace.value };
   const { exitCode, failure } = await agent.init.run(options);
@@ -112,7 +113,8 @@ async function runCommand(configuration: Configuration, agent: Agent): Promise<n
 
 async function train(configuration: Configuration, agent: Agent): Promise<number> {
   const { init, status } = agent;
-  const context = readContext(configuration);
+  const context = await unlessStopped(readContext(configuration), init);
+  if (!context) return EXIT.stopped;
   const topology = findTopology(context, init.output.log);
   const { metricsPort, maxRestarts } = configuration.settings;
   if (metricsPort?.value === topology.masterPort.value) {
@@ -154,7 +156,7 @@ async function holdIfAsked(
   const { init, status } = agent;
   init.output.log.info(`${state} (${hold.source}): the container stays up until it is stopped`);
   status.enter(argv.length > 0 ? "holding" : "idle");
-  if (status.isJobFinished) announceSuccess(configuration, agent);
+  if (status.isJobFinished) void announceSuccess(configuration, agent);
   return idle(init, settings.grace.value);
 }
 
@@ -174,7 +176,8 @@ function keepLog({ logDir }: Settings, node: number | string, init: Init): void 
   if (logDir) init.output.keepIn(path.resolve(logDir.value, `node-${node}.log`));
 }
 
-function refuseUnrunnable({ argv, env }: Configuration): void {
-  const fault = whyNotRunnable({ argv, line: undefined }, env);
+async function checkRunnable({ argv, env, disk }: Configuration): Promise<true> {
+  const fault = await whyNotRunnable({ argv, line: undefined }, env, disk);
   if (fault) throw fault;
+  return true;
 }

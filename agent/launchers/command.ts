@@ -1,6 +1,7 @@
 import path from "node:path";
 import { variable, type Env } from "../base/sourced.ts";
 import type { Settings } from "../settings/declaration.ts";
+import { Disk } from "../settings/disk.ts";
 import { EXPORTED } from "../settings/load.ts";
 import { needsShell } from "../settings/shell-split.ts";
 import { commandLine, oneOf } from "../settings/values.ts";
@@ -41,24 +42,23 @@ export const SETTING_TYPES = {
   },
 };
 
-export function readCommand(
+export async function readCommand(
   argv: string[],
   settings: Settings,
   env: Env,
-  cwd = process.cwd(),
-): Command {
+  disk: Disk,
+): Promise<Command> {
   const typed = argv[0]?.endsWith(".py")
     ? lineForScript(argv, settings, env)
     : readLauncherLine(argv);
   // A line without a script, such as `torchrun --help`, trains nothing and is not completed.
   const line = typed?.script.length ? typed : undefined;
   const ownHostfile = settings.hostfilePath?.value ?? env[EXPORTED.hostfile];
-  const preferences = LAUNCHERS.reduce<Preferences>(
-    (all, each) => ({ ...all, ...each.preferences?.(lineOf(each, line), settings, env, cwd) }),
-    {},
-  );
-  const stated = line?.launcher.statements(line, cwd, ownHostfile) ?? {};
-  const remoteVariables = line?.launcher.remoteVariables?.(line, env, cwd);
+  const preferences: Preferences = {};
+  for (const each of LAUNCHERS)
+    Object.assign(preferences, await each.preferences?.(lineOf(each, line), settings, env, disk));
+  const stated = (await line?.launcher.statements(line, disk, ownHostfile)) ?? {};
+  const remoteVariables = await line?.launcher.remoteVariables?.(line, env, disk);
   return { argv, line, stated, preferences, remoteVariables };
 }
 
@@ -93,19 +93,17 @@ export interface TypedLaunch {
   fallbacks: Fallbacks;
 }
 
-export function readTypedLaunch(
+export async function readTypedLaunch(
   argv: string[],
   settings: Settings,
   env: Env,
   cwd: string,
-): TypedLaunch | undefined {
+): Promise<TypedLaunch | undefined> {
+  const disk = new Disk(cwd, settings.probeTimeout.value);
   // As typed, the launcher knows nothing of the agent's template.
-  const command = readCommand(argv, { ...settings, accelerateConfig: undefined }, env, cwd);
+  const command = await readCommand(argv, { ...settings, accelerateConfig: undefined }, env, disk);
   const { line } = command;
-  return (
-    line && {
-      command: { ...command, line },
-      fallbacks: line.launcher.fallbacks?.(line, env, cwd) ?? {},
-    }
-  );
+  if (!line) return undefined;
+  const fallbacks = (await line.launcher.fallbacks?.(line, env, disk)) ?? {};
+  return { command: { ...command, line }, fallbacks };
 }

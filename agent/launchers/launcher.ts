@@ -3,7 +3,11 @@
 import type { Note } from "../base/log.ts";
 import type { Env, Sourced } from "../base/sourced.ts";
 import type { Settings } from "../settings/declaration.ts";
+import type { Disk } from "../settings/disk.ts";
 import type { YamlFile } from "../settings/yaml.ts";
+
+/** An answer that may take a look at the user's files. */
+type Read<T> = T | Promise<T>;
 
 export interface Launcher {
   name: string;
@@ -25,23 +29,23 @@ export interface Launcher {
   /** True if a bare script needs this launcher, although nothing names it. */
   isImpliedBy?(settings: Settings, env: Env, script: string[]): boolean;
 
-  /** What the line says about the job. Paths start at `cwd`; `ownHostfile` is not written yet. */
-  statements(line: LauncherLine, cwd: string, ownHostfile?: string): StatedJob;
+  /** What the line says about the job. `ownHostfile` is not written yet. */
+  statements(line: LauncherLine, disk: Disk, ownHostfile?: string): Read<StatedJob>;
   /** What the user asked of it. It is called without `line` too, since a script may start it. */
   preferences?(
     line: LauncherLine | undefined,
     settings: Settings,
     env: Env,
-    cwd: string,
-  ): Preferences;
+    disk: Disk,
+  ): Read<Preferences>;
   /** What it does where its line is silent, if a script starts it without the agent. */
-  fallbacks?(line: LauncherLine, env: Env, cwd: string): Fallbacks;
+  fallbacks?(line: LauncherLine, env: Env, disk: Disk): Read<Fallbacks>;
   /** The devices that the line picks for this node, out of `available`. */
   devices?(line: LauncherLine, node: NodeName, available: string[]): Sourced<string[]> | undefined;
   /** The devices that `preferences.deviceFilter` leaves, or why it can't be followed. */
   filterDevices?(filter: DeviceFilter, node: NodeName, available: string[]): FilteredDevices;
   /** The variables that it would give the workers of several nodes, if it started them itself. */
-  remoteVariables?(line: LauncherLine, env: Env, cwd: string): RemoteVariables | undefined;
+  remoteVariables?(line: LauncherLine, env: Env, disk: Disk): Read<RemoteVariables | undefined>;
   /** Present if it can follow a range of node counts. True if the nodes have a place to meet. */
   canMeetElastically?(line: LauncherLine | undefined, env: Env): boolean;
 

@@ -1,9 +1,10 @@
+import { likelyCauses } from "../checks/barrier-hints.ts";
 import { digest } from "../checks/command-fingerprint.ts";
 import type { BarrierOptions } from "../peers/barrier/join.ts";
 import { EMPTY_IDENTITY, type Policy, type Identity } from "../peers/barrier/messages.ts";
 import type { Topology } from "../topology/topology.ts";
 import type { Configuration, NodeContext } from "./context.ts";
-import { checkAgreement, likelyCauses } from "./preflight.ts";
+import { checkAgreement } from "./preflight.ts";
 import { readToken } from "./token.ts";
 
 export function policyOf({ settings }: Configuration): Policy {
@@ -15,12 +16,12 @@ export function policyOf({ settings }: Configuration): Policy {
   };
 }
 
-export function barrierOptions(
+export async function barrierOptions(
   context: NodeContext,
   topology: Topology,
   state: Partial<Identity>,
   own: Pick<BarrierOptions, "signal" | "log" | "handlers" | "onWaiting">,
-): BarrierOptions {
+): Promise<BarrierOptions> {
   const { settings, argv, container } = context;
   return {
     identity: {
@@ -35,7 +36,7 @@ export function barrierOptions(
     masterAddr: topology.masterAddr.value,
     masterPort: topology.masterPort.value,
     hosts: topology.hosts?.value,
-    token: readToken(context),
+    token: await readToken(context),
     policy: policyOf(context),
     compare: (facts) => checkAgreement(facts, settings),
     likelyCauses: (symptom) => likelyCauses(symptom, topology, container),

@@ -1,9 +1,8 @@
 // The stages that `run`, `print-config` and `doctor` share, so that a dry run can't drift from a real one.
-import path from "node:path";
 import { AgentError, asAgentError } from "../base/errors.ts";
-import { logNotes, warning, type Log } from "../base/log.ts";
+import { logNotes, type Log } from "../base/log.ts";
 import type { Env } from "../base/sourced.ts";
-import { lineBehindAssignments, splitAssignments } from "../launchers/assignments.ts";
+import { splitAssignments } from "../launchers/assignments.ts";
 import { readCommand, SETTING_TYPES, type Command } from "../launchers/command.ts";
 import { makePlan, type Plan, type PlanInput } from "../plan/plan.ts";
 import { probeAccelerator, vendorToolRunner } from "../probe/accelerator.ts";
@@ -11,9 +10,9 @@ import { probeContainer, type Container } from "../probe/container.ts";
 import { sourceEnvScript } from "../probe/env-script.ts";
 import { probeInstallation } from "../probe/installation.ts";
 import { probeSoftware } from "../probe/software.ts";
-import { toolRunner } from "../probe/tool.ts";
+import { Disk } from "../settings/disk.ts";
 import type { Entry } from "../settings/layers.ts";
-import { loadSettings, type Loaded } from "../settings/load.ts";
+import { firstDisk, loadSettings, type Loaded } from "../settings/load.ts";
 import { resolveTopology } from "../topology/resolve.ts";
 import type { Topology } from "../topology/topology.ts";
 import { sagemakerVariables, withoutTrainWord } from "./sagemaker.ts";
@@ -23,12 +22,15 @@ export interface Invocation {
   flags: Entry[];
   argv: string[];
   env: Env;
+  /** The folder at which its relative paths start. */
+  cwd: string;
   /** Nothing will be run, so this may be a laptop that explains a pod. */
   isDryRun?: boolean;
 }
 
 export interface Configuration extends Loaded {
   argv: string[];
+  disk: Disk;
   /** The `NAME=value` words that stood before the command. They are part of `env`. */
   assigned: Env;
 }
@@ -40,58 +42,48 @@ export interface NodeContext extends Configuration {
 
 export type Probed = Pick<PlanInput, "inventory" | "installation" | "python" | "versions">;
 
-export function readConfiguration(invocation: Invocation): Configuration {
-  const { configuration, error } = loadConfiguration(invocation);
+export async function readConfiguration(invocation: Invocation): Promise<Configuration> {
+  const { configuration, error } = await loadConfiguration(invocation);
   if (error) throw error;
   return configuration;
 }
 
 /** Gives the good settings even where some are bad, since --hold-on-failure may be among them. */
-export function loadConfiguration({ flags, argv: words, env, isDryRun }: Invocation): {
-  configuration: Configuration;
-  error?: AgentError;
-} {
-  const { assigned, argv: typed } = splitAssignments(words);
-  const loaded = loadSettings(flags, { ...env, ...assigned }, { isDryRun, types: SETTING_TYPES });
+export async function loadConfiguration(
+  invocation: Invocation,
+): Promise<{ configuration: Configuration; error?: AgentError }> {
+  const { flags, env, cwd, isDryRun } = invocation;
+  const early = firstDisk(flags, env, cwd);
+  const typed = await splitAssignments(invocation.argv, early);
+  const options = { isDryRun, types: SETTING_TYPES };
+  const loaded = await loadSettings(flags, { ...env, ...typed.assigned }, early, options);
   const { settings } = loaded;
-  const argv = withoutTrainWord(typed, loaded);
+  const disk = new Disk(cwd, settings.probeTimeout.value);
+  const words = await withoutTrainWord(typed.argv, loaded, disk);
+  const command = await splitAssignments(
+    words.length > 0 ? words : (settings.command?.value ?? []),
+    disk,
+  );
+  const assigned = { ...typed.assigned, ...command.assigned };
   const configuration = {
     ...loaded,
     env: { ...loaded.env, ...assigned },
     assigned,
-    argv: argv.length > 0 ? argv : (settings.command?.value ?? []),
+    disk,
+    argv: command.argv,
   };
   const problems = Object.values(loaded.problems);
-  if (problems.length === 0)
-    return { configuration: argv.length > 0 ? configuration : withoutShell(configuration) };
-  const error = new AgentError([...problems, ...topologyProblems(configuration)].join("\n"));
-  return { configuration, error };
-}
-
-/** Takes `A=1 torchrun ...` out of its shell. A line that does not fit the job stays there. */
-function withoutShell(configuration: Configuration): Configuration {
-  const command = lineBehindAssignments(configuration.argv);
-  if (!command || configuration.settings.bypass.value) return configuration;
-  const plain = {
-    ...configuration,
-    ...command,
-    env: { ...configuration.env, ...command.assigned },
-  };
-  try {
-    resolveTopology(readContext(plain));
-    return plain;
-  } catch (error) {
-    const why = `the command is left to a shell, and its line is not completed: ${asAgentError(error).message}`;
-    return { ...configuration, notes: [...configuration.notes, warning(why)] };
-  }
+  if (problems.length === 0) return { configuration };
+  problems.push(...(await topologyProblems(configuration)));
+  return { configuration, error: new AgentError(problems.join("\n")) };
 }
 
 /** Told along with the bad settings, since each new try may mean another wait in the queue. */
-function topologyProblems(configuration: Configuration): string[] {
+async function topologyProblems(configuration: Configuration): Promise<string[]> {
   // The env script has not run yet, and may well give the topology.
   if (configuration.settings.bypass.value || configuration.settings.envScript) return [];
   try {
-    resolveTopology(readContext(configuration));
+    resolveTopology(await readContext(configuration));
     return [];
   } catch (error) {
     return [asAgentError(error).message].filter(Boolean);
@@ -103,25 +95,25 @@ export async function applyEnvScript(
   configuration: Configuration,
   invocation: Invocation,
 ): Promise<Configuration> {
-  const { envScript, probeTimeout } = configuration.settings;
+  const { envScript } = configuration.settings;
   if (!envScript) return configuration;
-  const after = await sourceEnvScript(envScript, configuration.env, probeTimeout.value);
+  const after = await sourceEnvScript(envScript, configuration.env, configuration.disk);
   // The env file's variables are left for the file to give again, so they keep their precedence.
   const isFromFile = (name: string): boolean =>
     !invocation.env[name] && after[name] === configuration.env[name];
   const env = Object.fromEntries(Object.entries(after).filter(([name]) => !isFromFile(name)));
-  const sourced = readConfiguration({ ...invocation, env });
+  const sourced = await readConfiguration({ ...invocation, env });
   return { ...sourced, env: { ...after, ...sourced.assigned } };
 }
 
-export function readContext(configuration: Configuration): NodeContext {
-  const { argv, settings } = configuration;
+export async function readContext(configuration: Configuration): Promise<NodeContext> {
+  const { argv, settings, disk } = configuration;
   const container = probeContainer(configuration.env, settings.root);
-  const env = { ...configuration.env, ...sagemakerVariables(container, settings) };
+  const env = { ...configuration.env, ...(await sagemakerVariables(container, settings, disk)) };
   return {
     ...configuration,
     env,
-    command: readCommand(argv, settings, env),
+    command: await readCommand(argv, settings, env, disk),
     container: { ...container, env },
   };
 }
@@ -133,21 +125,18 @@ export function findTopology(context: NodeContext, log: Log): Topology {
 }
 
 /** Runs the vendors' tools, unless the devices are `known`, and the launcher's Python beside them. */
-export async function probe(
-  { settings, container, command, env }: NodeContext,
-  known?: Probed["inventory"],
-): Promise<Probed> {
-  const run = toolRunner(env, settings.probeTimeout.value);
+export async function probe(context: NodeContext, known?: Probed["inventory"]): Promise<Probed> {
+  const { settings, container, command, env, disk } = context;
   const runVendorTool = vendorToolRunner(container, settings.probeTimeout.value);
   const cpuSource = settings.accelerator.value === "auto" ? command.preferences.cpu : undefined;
   const wanted =
     cpuSource === undefined ? settings.accelerator : { value: "cpu" as const, source: cpuSource };
   const isKnown = known && (wanted.value === "auto" || wanted.value === known.kind);
-  const [inventory, installation] = await Promise.all([
+  const [inventory, installation, { python, versions }] = await Promise.all([
     isKnown ? known : probeAccelerator(wanted, container, runVendorTool),
-    command.line && probeInstallation(command.line, env, run),
+    command.line && probeInstallation(command.line, env, disk),
+    probeSoftware(command, env, disk),
   ]);
-  const { python, versions } = probeSoftware(command, env);
   return { inventory, installation, python, versions };
 }
 
@@ -175,7 +164,7 @@ export function plan(
     settings,
     env,
     workFolder,
-    hostfilePath: hostfilePath && path.resolve(hostfilePath.value),
+    hostfilePath: hostfilePath && context.disk.resolve(hostfilePath.value),
     attempt,
     launch: run.launch,
   });

@@ -13,18 +13,16 @@ import { probeSurroundings } from "../probe/surroundings.ts";
 import type { Settings } from "../settings/declaration.ts";
 import type { NodeContext } from "./context.ts";
 
-export { likelyCauses, type Symptom } from "../checks/barrier-hints.ts";
-
 const NETWORK_CHECK = /^(nccl|hccl|gloo)-/;
 /** The kernel may take a second to mark a new pod's interface as running. */
 const LINK_UP_MS = 2000;
 
 /** `doctor` may have only the devices, where no topology can be derived. */
-export function checkInputOf(
+export async function checkInputOf(
   context: NodeContext,
   plan: Plan | Pick<Plan, "accelerator">,
   doctor?: CheckInput["doctor"],
-): CheckInput {
+): Promise<CheckInput> {
   const { accelerator } = plan;
   const job = "topology" in plan ? plan : undefined;
   const { nodeRank, nodeCount, masterPort } = job?.topology ?? {};
@@ -34,15 +32,14 @@ export function checkInputOf(
   const port = needsPort ? masterPort?.value : undefined;
   const env = { ...context.env, ...job?.launcherEnv };
   const judged = { ...context, env, container: { ...context.container, env } };
-  const surroundings = probeSurroundings(judged, vendorOf(accelerator.inventory), port);
-  return { ...judged, ...surroundings, accelerator, job, doctor };
-}
-
-/** Apart from the rest, since a mount can hang. */
-export async function withFolders(input: CheckInput): Promise<CheckInput> {
-  const { settings } = input;
+  const surroundings = await probeSurroundings(judged, vendorOf(accelerator.inventory), port);
+  const { settings, disk } = context;
   const names = isSkipped(paths.id, settings) ? [] : (settings.checkPath?.value ?? []);
-  return { ...input, folders: await probeFolders(names, settings.probeTimeout.value) };
+  const folders = await probeFolders(
+    names.map((name) => disk.resolve(name)),
+    disk.limitMs,
+  );
+  return { ...judged, ...surroundings, folders, accelerator, job, doctor };
 }
 
 /** Gives what was judged, so that nothing has to be probed again for the barrier. */
@@ -51,16 +48,16 @@ export async function runPreflight(
   plan: Plan,
   log: Log,
 ): Promise<CheckInput> {
-  const fault = whyNotRunnable(context.command, context.env);
+  const fault = await whyNotRunnable(context.command, context.env, context.disk);
   if (fault) throw fault;
 
-  let input = await withFolders(checkInputOf(context, plan));
+  let input = await checkInputOf(context, plan);
   let results = runChecks(input);
   const failed = results.filter(({ status }) => status === "fail");
   if (failed.length > 0 && failed.every(({ id }) => NETWORK_CHECK.test(id))) {
     log.info("a check of the network failed; looking again, in case a link is still coming up");
     await pause(LINK_UP_MS);
-    input = await withFolders(checkInputOf(context, plan));
+    input = await checkInputOf(context, plan);
     results = runChecks(input);
   }
   const { warnings, failures } = toMessages(results);

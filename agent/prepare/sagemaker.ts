@@ -7,6 +7,7 @@ import { probeNetwork } from "../probe/network.ts";
 import { findProgram } from "../probe/programs.ts";
 import { rootFsAt } from "../probe/rootfs.ts";
 import type { Settings } from "../settings/declaration.ts";
+import type { Disk } from "../settings/disk.ts";
 import type { Loaded } from "../settings/load.ts";
 import { jsonAt } from "../topology/json.ts";
 import { sagemaker } from "../topology/platforms/sagemaker.ts";
@@ -14,10 +15,11 @@ import { Pod } from "../topology/pod.ts";
 import { choosePlatform } from "../topology/sources.ts";
 
 /** SageMaker runs `docker run IMAGE train`: the word follows ENTRYPOINT, and replaces CMD. */
-export function withoutTrainWord(
+export async function withoutTrainWord(
   argv: string[],
   { settings, env, notes, problems }: Loaded,
-): string[] {
+  disk: Disk,
+): Promise<string[]> {
   if (argv.at(-1) !== "train" || problems.command !== undefined) return argv;
   const pod = new Pod(probeContainer(env, settings.root), settings.service);
   if (choosePlatform(pod, settings).value !== sagemaker) return argv;
@@ -25,7 +27,7 @@ export function withoutTrainWord(
   if (argv.length > 1 && pod.has("SM_HOSTS")) return argv;
 
   if (argv.length === 1 && !settings.command && !settings.hold.value) {
-    if (findProgram("train", env)) return argv;
+    if (await findProgram("train", env, disk)) return argv;
     throw usageError(
       "SageMaker replaced the image's CMD with the word `train`, so there is no command to run",
       "set TRAINAGENT_COMMAND, or put the command into ENTRYPOINT after trainagent",
@@ -39,11 +41,15 @@ export function withoutTrainWord(
  * Names SageMaker's interface to NCCL, as the toolkit that the agent replaces does. A choice of the
  * user's stays, also in nccl.conf, which a variable would override.
  */
-export function sagemakerVariables({ files, env }: Container, { root }: Settings): Env {
+export async function sagemakerVariables(
+  { files, env }: Container,
+  { root }: Settings,
+  disk: Disk,
+): Promise<Env> {
   const name = jsonAt(sourced(files[SAGEMAKER_FILE], SAGEMAKER_FILE), "network_interface_name");
   if (typeof name !== "string") return {};
   const rootFs = rootFsAt(root);
-  const isChosen = probeNcclSettings(rootFs, env).variables.has("NCCL_SOCKET_IFNAME");
+  const isChosen = (await probeNcclSettings(rootFs, env, disk)).variables.has("NCCL_SOCKET_IFNAME");
   const isUp = probeNetwork(rootFs).interfaces?.includes(name) ?? true;
   return isUp && !isChosen ? { NCCL_SOCKET_IFNAME: name } : {};
 }

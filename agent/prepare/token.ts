@@ -1,15 +1,17 @@
 import { usageError } from "../base/errors.ts";
 import { variable } from "../base/sourced.ts";
-import { decodeText, readUserBytes } from "../settings/files.ts";
 import { TOKEN_VARIABLE } from "../settings/load.ts";
+import { decodeText, UNDECODED } from "../settings/text.ts";
 import type { Configuration } from "./context.ts";
 
-export function readToken({ settings: { tokenFile }, env }: Configuration): string | null {
+export async function readToken({ settings, env, disk }: Configuration): Promise<string | null> {
+  const { tokenFile } = settings;
   const inEnv = variable(env, TOKEN_VARIABLE)?.value;
   if (!tokenFile) return inEnv ?? null;
-  // Random bytes are a good token too, and they may hold a NUL.
-  const bytes = readUserBytes(tokenFile);
-  const token = decodeText(bytes)?.trim() ?? bytes.toString("hex");
+  const bytes = await disk.readBytes(tokenFile);
+  const text = decodeText(bytes);
+  // Random bytes are a good token too. As text they would lose most of their worth.
+  const token = text.includes(UNDECODED) ? bytes.toString("hex") : text.trim();
   const file = `${tokenFile.value} (${tokenFile.source})`;
   if (token === "") throw usageError(`${file} is empty`, "put the job's secret into it");
   if (inEnv !== undefined && inEnv !== token)

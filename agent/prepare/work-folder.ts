@@ -1,5 +1,4 @@
 // A run touches its work folder only off the main thread, since that may be on a volume that hangs.
-import { existsSync } from "node:fs";
 import { mkdir, readdir, readFile, rename, rm, rmdir, unlink, writeFile } from "node:fs/promises";
 import path from "node:path";
 import { AgentError, errorCode, EXIT, reasonOf, usageError, withFix } from "../base/errors.ts";
@@ -10,6 +9,7 @@ import { formatDuration } from "../base/text.ts";
 import { within } from "../base/waiting.ts";
 import type { PlannedFile } from "../launchers/launcher.ts";
 import { HOOK_FILES, HOOK_FOLDER, HOOK_PACKAGES, SHIM, SHIM_FOLDER } from "../python/files.ts";
+import type { Disk } from "../settings/disk.ts";
 import type { Topology } from "../topology/topology.ts";
 
 const REMOVE_MS = 2000;
@@ -21,11 +21,11 @@ export interface FolderRequest {
 }
 
 /** The folder that a run would make now. Nothing is written. */
-export function foreseeWorkFolder(request: FolderRequest): string {
+export async function foreseeWorkFolder(request: FolderRequest, disk: Disk): Promise<string> {
   const [parent = "/tmp"] = parents(request);
   for (let copy = 1; ; copy++) {
     const folder = folderIn(parent, request.topology, copy);
-    if (!existsSync(folder)) return folder;
+    if (!(await disk.has(folder))) return folder;
   }
 }
 

@@ -1,9 +1,9 @@
-import path from "node:path";
 import { execa } from "execa";
 import { parseEnviron } from "../base/bytes.ts";
 import { usageError } from "../base/errors.ts";
 import type { Env, Sourced } from "../base/sourced.ts";
 import { formatDuration, shellQuote } from "../base/text.ts";
+import type { Disk } from "../settings/disk.ts";
 import { findProgram, hasWindowsLineEnds, inspectFile } from "./programs.ts";
 import { finishOrKill } from "./tool.ts";
 
@@ -13,11 +13,11 @@ const SHELL_BOOKKEEPING = ["_", "SHLVL", "PWD", "OLDPWD"];
 export async function sourceEnvScript(
   { value: file, source }: Sourced<string>,
   env: Env,
-  timeoutMs: number,
+  disk: Disk,
 ): Promise<Env> {
   const fail = (problem: string, fix: string): Error =>
     usageError(`${file} (${source}) ${problem}`, fix);
-  const script = inspectFile(file);
+  const script = await inspectFile(file, disk);
   if (script?.head === undefined || script.isFolder) {
     throw fail("is not a readable file", "correct the path, or mount the file into the container");
   }
@@ -29,25 +29,26 @@ export async function sourceEnvScript(
   }
 
   // Vendors' scripts use BASH_SOURCE.
-  const shell = (findProgram("bash", env) ?? findProgram("bash", {}))?.path ?? "/bin/sh";
+  const bash = (await findProgram("bash", env, disk)) ?? (await findProgram("bash", {}, disk));
   // The variables come back on a descriptor that the script and its daemons never see. The script's
   // own output goes to stderr, which keeps `print-config --json` valid.
   const line = [
     "exec 9>&1 >&2",
-    `. ${shellQuote(path.resolve(file))} 9>&-`,
+    `. ${shellQuote(disk.resolve(file))} 9>&-`,
     "case $? in 0) command -p env -0 >&9 ;; *) exit ;; esac",
   ].join("\n");
-  const subprocess = execa(shell, ["-c", line], {
+  const subprocess = execa(bash?.path ?? "/bin/sh", ["-c", line], {
     env,
+    cwd: disk.cwd,
     extendEnv: false,
     stdio: ["ignore", "pipe", "inherit"],
     encoding: "buffer",
     reject: false,
     detached: true,
   });
-  const result = await finishOrKill(subprocess, timeoutMs);
+  const result = await finishOrKill(subprocess, disk.limitMs);
   if (!result)
-    throw fail(`did not end within ${formatDuration(timeoutMs)}`, "raise --probe-timeout");
+    throw fail(`did not end within ${formatDuration(disk.limitMs)}`, "raise --probe-timeout");
   if (result.failed) {
     throw fail(
       `ended with ${result.signal ?? result.code ?? `status ${result.exitCode}`}`,

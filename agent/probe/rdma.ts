@@ -1,4 +1,5 @@
 // RDMA as sysfs shows it: ibstat and show_gids are seldom in an image.
+import type { Disk } from "../settings/disk.ts";
 import type { Variables } from "./nccl-settings.ts";
 import type { RootFs } from "./rootfs.ts";
 
@@ -33,7 +34,7 @@ export interface Rdma {
   hasVerbsLibrary: boolean | undefined;
 }
 
-export function probeRdma(rootFs: RootFs, variables: Variables): Rdma {
+export async function probeRdma(rootFs: RootFs, variables: Variables, disk: Disk): Promise<Rdma> {
   const owners = rootFs
     .list(DEVICES)
     .filter((name) => name.startsWith("uverbs") && rootFs.mayOpen(`${DEVICES}/${name}`))
@@ -51,7 +52,8 @@ export function probeRdma(rootFs: RootFs, variables: Variables): Rdma {
       return { adapter, port: Number(port), state, linkLayer, mayOpen, gids };
     }),
   );
-  return { ports, hasVerbsLibrary: ports.length > 0 ? hasVerbs(rootFs, variables) : undefined };
+  const hasVerbsLibrary = ports.length > 0 ? await hasVerbs(rootFs, variables, disk) : undefined;
+  return { ports, hasVerbsLibrary };
 }
 
 function readGids(rootFs: RootFs, folder: string): Gid[] | undefined {
@@ -66,14 +68,14 @@ function readGids(rootFs: RootFs, folder: string): Gid[] | undefined {
   return gids.sort((a, b) => a.index - b.index);
 }
 
-function hasVerbs(rootFs: RootFs, variables: Variables): boolean | undefined {
-  const folders = [
-    ...(variables.get("LD_LIBRARY_PATH")?.value.split(":") ?? []),
-    ...LIBRARY_FOLDERS,
-  ];
-  return (
-    variables.has("NCCL_IBVERBS_LIB") ||
-    folders.some((folder) => rootFs.has(`${folder}/libibverbs.so.1`)) ||
-    rootFs.read("/etc/ld.so.cache")?.includes("libibverbs.so")
-  );
+async function hasVerbs(
+  rootFs: RootFs,
+  variables: Variables,
+  disk: Disk,
+): Promise<boolean | undefined> {
+  if (variables.has("NCCL_IBVERBS_LIB")) return true;
+  const own = variables.get("LD_LIBRARY_PATH")?.value.split(":") ?? [];
+  for (const folder of [...own, ...LIBRARY_FOLDERS])
+    if (await disk.has(rootFs.pathOf(`${folder}/libibverbs.so.1`))) return true;
+  return rootFs.read("/etc/ld.so.cache")?.includes("libibverbs.so");
 }

@@ -7,6 +7,7 @@ import type { Sourced } from "../base/sourced.ts";
 /** The container's files: this machine's, or with `--root` a copy of a pod's. */
 export interface RootFs {
   isCopy: boolean;
+  pathOf(file: string): string;
   has(file: string): boolean;
   read(file: string): string | undefined;
   /** Those of the files that can be read, each with its path. */
@@ -25,6 +26,7 @@ export function rootFsAt(root: Sourced<string> | undefined): RootFs {
     orUndefined(() => readFileSync(under(file), "utf8"));
   return {
     isCopy: root !== undefined,
+    pathOf: under,
     has: (file) => existsSync(under(file)),
     read,
     readAll: (files) =>

@@ -1,22 +1,18 @@
 // Versions come from the names of the packages' metadata folders. No Python is started for them.
-import { realpathSync } from "node:fs";
+import { readdir, realpath } from "node:fs/promises";
 import path from "node:path";
-import { orUndefined } from "../base/errors.ts";
 import type { Env } from "../base/sourced.ts";
 import type { Command } from "../launchers/command.ts";
 import { LAUNCHERS, PROGRAMS } from "../launchers/index.ts";
 import { isPython } from "../launchers/line.ts";
+import type { Disk } from "../settings/disk.ts";
 import { pythonBehind } from "./installation.ts";
-import { findProgram } from "./programs.ts";
-import { rootFsAt } from "./rootfs.ts";
+import { findProgram, installed } from "./programs.ts";
 
 const PACKAGES = ["torch_npu", "nvidia_nccl", ...LAUNCHERS.flatMap((each) => each.package ?? [])];
 const METADATA = new RegExp(
   `^(${PACKAGES.join("|")})(?:_cu\\d+)?-(\\d[^-]*?)(?:-py[\\d.]+)?\\.(?:dist|egg)-info$`,
 );
-
-// Programs are looked up on PATH, so --root does not apply to them.
-const disk = rootFsAt(undefined);
 
 export interface Software {
   /** The launchers' programs, or the line's own, that are on PATH. */
@@ -29,33 +25,47 @@ export interface Software {
   torchBuild: string | undefined;
 }
 
-export function probeSoftware({ line, argv: [first = ""] }: Command, env: Env): Software {
-  const wanted = line?.program.length ? line.program.slice(0, 1) : PROGRAMS;
-  const programs = new Set(wanted.filter((name) => findProgram(name, env)?.isExecutable));
-
+/** Programs are looked up on PATH, so --root does not apply to them. */
+export async function probeSoftware(
+  { line, argv: [first = ""] }: Command,
+  env: Env,
+  disk: Disk,
+): Promise<Software> {
+  const programs = await installed(
+    line?.program.length ? line.program.slice(0, 1) : PROGRAMS,
+    env,
+    disk,
+  );
   const starters = [...(isPython(first) ? [first] : []), ...programs, "python3", "python"];
-  const python = starters
-    .map((name) => pythonBehind(name, env))
-    .flatMap((name) => (name === undefined ? [] : (findProgram(name, env) ?? [])))[0];
+  const python = await firstPython(starters, env, disk);
 
   const versions = new Map<string, string>();
   let torchBuild: string | undefined;
-  for (const folder of python ? packageFolders(python.path, env) : []) {
-    for (const entry of disk.list(folder)) {
+  for (const folder of python ? await packageFolders(python, env, disk) : []) {
+    for (const entry of (await disk.ask(folder, (file) => readdir(file)))?.sort() ?? []) {
       const [, name, version = ""] = METADATA.exec(entry) ?? [];
       if (name === undefined || versions.has(name)) continue;
       versions.set(name, version);
-      if (name === "torch") torchBuild = buildOf(disk.read(`${folder}/torch/version.py`) ?? "");
+      if (name === "torch") torchBuild = buildOf(await disk.peek(`${folder}/torch/version.py`));
     }
   }
-  return { programs, python: python?.path, versions, torchBuild };
+  return { programs: new Set(programs), python, versions, torchBuild };
+}
+
+async function firstPython(starters: string[], env: Env, disk: Disk): Promise<string | undefined> {
+  for (const starter of starters) {
+    const name = await pythonBehind(starter, env, disk);
+    const python = name && (await findProgram(name, env, disk));
+    if (python) return disk.resolve(python.path);
+  }
+  return undefined;
 }
 
 /** Where Python's `site` module looks, in its order. */
-function packageFolders(python: string, env: Env): string[] {
+async function packageFolders(python: string, env: Env, disk: Disk): Promise<string[]> {
   const prefixOf = (program: string): string => path.resolve(program, "../..");
-  const real = orUndefined(() => realpathSync(python)) ?? python;
-  const venv = disk.read(`${prefixOf(python)}/pyvenv.cfg`);
+  const real = (await disk.ask(python, (file) => realpath(file))) ?? python;
+  const venv = await disk.peek(`${prefixOf(python)}/pyvenv.cfg`);
   const [, version] =
     /python(\d+\.\d+)$/.exec(real) ?? /^version\w* *= *(\d+\.\d+)/m.exec(venv ?? "") ?? [];
   if (version === undefined) return [];
@@ -78,7 +88,7 @@ function packageFolders(python: string, env: Env): string[] {
   ];
 }
 
-function buildOf(versionFile: string): string | undefined {
+function buildOf(versionFile = ""): string | undefined {
   if (/^hip\b.*= *['"]/m.test(versionFile)) return "hip";
   if (/^cuda\b.*= *None/m.test(versionFile)) return "cpu";
   return /^cuda\b.*= *['"]([\d.]+)/m.exec(versionFile)?.[1];

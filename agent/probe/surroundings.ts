@@ -1,6 +1,7 @@
 import type { Env } from "../base/sourced.ts";
 import type { Command } from "../launchers/command.ts";
 import type { Settings } from "../settings/declaration.ts";
+import type { Disk } from "../settings/disk.ts";
 import { probeLimits, type Limits } from "./limits.ts";
 import { probeNcclSettings, type NcclSettings } from "./nccl-settings.ts";
 import { isListening, probeNetwork, type Network } from "./network.ts";
@@ -24,20 +25,21 @@ export interface Surroundings {
   isPortTaken: boolean | undefined;
 }
 
-export function probeSurroundings(
-  { env, settings, command }: { env: Env; settings: Settings; command: Command },
+export async function probeSurroundings(
+  { env, settings, command, disk }: { env: Env; settings: Settings; command: Command; disk: Disk },
   vendor: Vendor | undefined,
   port: number | undefined,
-): Surroundings {
+): Promise<Surroundings> {
   const rootFs = rootFsAt(settings.root);
-  const nccl = vendor?.collectives === "nccl" ? probeNcclSettings(rootFs, env) : undefined;
+  const nccl =
+    vendor?.collectives === "nccl" ? await probeNcclSettings(rootFs, env, disk) : undefined;
   const isLocked = (name: string): boolean =>
     rootFs.has(`/dev/${name}`) && !rootFs.mayOpen(`/dev/${name}`);
   return {
     network: probeNetwork(rootFs),
-    nccl: nccl && { ...nccl, ...probeRdma(rootFs, nccl.variables) },
+    nccl: nccl && { ...nccl, ...(await probeRdma(rootFs, nccl.variables, disk)) },
     limits: probeLimits(rootFs),
-    software: probeSoftware(command, env),
+    software: await probeSoftware(command, env, disk),
     lockedDeviceFiles: vendor?.deviceFiles.filter(isLocked) ?? [],
     toolkitScript: vendor?.toolkit?.scripts.find((script) => rootFs.has(script)),
     isPortTaken: port === undefined ? undefined : isListening(rootFs, port),

@@ -3,6 +3,7 @@ import { orUndefined } from "../base/errors.ts";
 import type { Env } from "../base/sourced.ts";
 import { formatDuration, lines, printable } from "../base/text.ts";
 import { within } from "../base/waiting.ts";
+import { Disk } from "../settings/disk.ts";
 import { findProgram } from "./programs.ts";
 
 const MAX_OUTPUT_BYTES = 4_000_000;
@@ -24,22 +25,26 @@ export function toolRunner(env: Env, timeoutMs: number): RunTool {
   const runs = new Map<string, Promise<ToolRun | undefined>>();
   return (name, ...args) => {
     const key = [name, ...args].join("\0");
-    const run = runs.get(key) ?? runTool(name, args, env, timeoutMs);
+    const run = runs.get(key) ?? runTool(name, args, env, new Disk(".", timeoutMs));
     runs.set(key, run);
     return run;
   };
 }
 
-async function runTool(
+export async function runTool(
   name: string,
   args: string[],
   env: Env,
-  timeoutMs: number,
+  disk: Disk,
 ): Promise<ToolRun | undefined> {
-  const program = findProgram(name, env);
+  const failure = `did not answer within ${formatDuration(disk.limitMs)}`;
+  const silent = { name, output: "", exitCode: undefined, failure };
+  const program = await findProgram(name, env, disk).catch(() => "silent" as const);
+  if (program === "silent") return silent;
   if (!program) return undefined;
   const subprocess = execa(program.path, args, {
     env,
+    cwd: disk.cwd,
     extendEnv: false,
     stdin: "ignore",
     all: true,
@@ -47,14 +52,11 @@ async function runTool(
     detached: true,
     maxBuffer: MAX_OUTPUT_BYTES,
   });
-  const result = await finishOrKill(subprocess, timeoutMs);
-  if (!result) {
-    const failure = `did not answer within ${formatDuration(timeoutMs)}`;
-    return { name, output: "", exitCode: undefined, failure };
-  }
+  const result = await finishOrKill(subprocess, disk.limitMs);
+  if (!result) return silent;
   const { exitCode, signal, code, failed } = result;
-  const failure = failed ? `ended with ${signal ?? code ?? `exit code ${exitCode}`}` : undefined;
-  return { name, output: result.all, exitCode, failure };
+  const ending = `ended with ${signal ?? code ?? `exit code ${exitCode}`}`;
+  return { name, output: result.all, exitCode, failure: failed ? ending : undefined };
 }
 
 /** The result of a detached process. If it takes too long, its group is killed and there is none. */

@@ -14,10 +14,10 @@ import type { Plan } from "../plan/plan.ts";
 import { plan } from "../prepare/context.ts";
 import { writeAtomically } from "../prepare/work-folder.ts";
 import { probeInstallation } from "../probe/installation.ts";
-import { toolRunner } from "../probe/tool.ts";
 import type { RankTable } from "../ranks/table.ts";
 import type { Handlers } from "../rpc/requests.ts";
 import { variableName } from "../settings/declaration.ts";
+import { Disk } from "../settings/disk.ts";
 import { EXPORTED } from "../settings/load.ts";
 import { toggle } from "../settings/values.ts";
 import { planLine, type ScriptJob } from "./line.ts";
@@ -123,19 +123,12 @@ export class Launches {
     if (!(await this.compare(launch, isForced ? "forced" : "typed"))) return AS_TYPED;
 
     const { command, topology, replaced } = replacePlacement(launch, job, isForced);
-    const run = toolRunner(env, context.settings.probeTimeout.value);
-    const installation = await probeInstallation(launch.command.line, env, run);
+    const disk = new Disk(request.cwd, context.disk.limitMs);
+    const installation = await probeInstallation(launch.command.line, env, disk);
     const settings = { ...context.settings, hostfilePath: undefined };
-    const planned = plan(
-      { ...context, command, env, settings },
-      topology,
-      { ...probed, installation },
-      job.workFolder,
-      {
-        attempt: job.attempt,
-        launch: this.planned++,
-      },
-    );
+    const ofLaunch = { ...context, command, env, disk, settings };
+    const run = { attempt: job.attempt, launch: this.planned++ };
+    const planned = plan(ofLaunch, topology, { ...probed, installation }, job.workFolder, run);
     for (const each of replaced) this.log.info(each);
     logNotes(this.log, planned.notes);
     this.log.info(`completed the script's launch: ${showCommand(planned.argv)}`);
@@ -148,10 +141,8 @@ export class Launches {
 
   private warnOfOtherCount(launch: TypedLaunch): LaunchAnswer {
     const { name } = launch.command.line.launcher;
-    const [typedCount, nodeCount] = [
-      typedNodeCount(launch),
-      this.job.plan.topology.nodeCount.value,
-    ];
+    const typedCount = typedNodeCount(launch);
+    const nodeCount = this.job.plan.topology.nodeCount.value;
     this.hasStayedLocal ||= typedCount === 1;
     if (typedCount === 1) this.log.warning(whyApart(name, nodeCount));
     if (typedCount > 1) {

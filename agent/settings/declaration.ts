@@ -89,7 +89,7 @@ const checks = {
   },
   probeTimeout: {
     type: types.timeout,
-    help: "How long a vendor's tool, the env script or a --check-path may take",
+    help: "How long a vendor's tool, the env script, or a file or folder may take",
     default: "30s",
   },
   roundTimeout: {

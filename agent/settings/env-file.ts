@@ -1,8 +1,8 @@
-import { orUndefined, usageError, withFix } from "../base/errors.ts";
-import { info, warning, type Note } from "../base/log.ts";
-import type { Env, Sourced } from "../base/sourced.ts";
+import { orUndefined, usageError } from "../base/errors.ts";
+import { warning, type Note } from "../base/log.ts";
+import type { Env } from "../base/sourced.ts";
 import { readPrinted, readWritten, type Assignment } from "./env-syntax.ts";
-import { readUserText } from "./files.ts";
+import { notUtf8, UNDECODED } from "./text.ts";
 
 export interface EnvFile {
   path: string;
@@ -19,31 +19,27 @@ export const DECIDES_THE_JOB =
   /^(TRAINAGENT|PET|MASTER)_|^RANK$|(NODE_RANK|(TASK|COMPLETION|WORKER|ROLE|NODE)_INDEX|NODES|WORLD_SIZE|HOSTS)$/;
 
 /** A container's whole environment is recognised by variables that people seldom write. */
-function isWholeEnvironment(has: (name: string) => boolean): boolean {
+function isWholeEnvironment(text: string): boolean {
+  const has = (name: string): boolean => `\n${text}`.includes(`\n${name}=`);
   return has("KUBERNETES_SERVICE_HOST") || (has("HOSTNAME") && has("PATH"));
 }
 
-/** True if the file is valid as hand-written, and reading it as `env` output would lose a setting. */
-function isHandWritten(text: string): boolean {
-  const printed = new Set(readPrinted(text).map(({ line }) => line));
-  const written = orUndefined(() => readWritten(text, "")) ?? [];
-  const isLost = written.some(({ name, line }) => DECIDES_THE_JOB.test(name) && !printed.has(line));
-  return isLost && !written.some(({ name }) => name === "KUBERNETES_SERVICE_HOST");
-}
-
-/** Reads an env file. Values stay out of the notes and errors, since they may be secrets. */
-export function readEnvFile(file: Sourced<string>): EnvFile {
-  const path = file.value;
-  const { text, isUnicode } = readUserText(file);
-  const isPrinted =
-    isWholeEnvironment((name) => `\n${text}`.includes(`\n${name}=`)) && !isHandWritten(text);
+/**
+ * Values stay out of the notes and errors, since they may be secrets. With `mayBePrinted`, a whole
+ * environment that is no valid env file is read as the output of `env`.
+ */
+export function parseEnvFile(text: string, path: string, mayBePrinted = false): EnvFile {
+  const isSaved = isWholeEnvironment(text);
+  const isPrinted = mayBePrinted && isSaved && !orUndefined(() => readWritten(text, path));
   const assignments = isPrinted ? readPrinted(text) : readWritten(text, path);
   const placeOf = ({ name, line }: Assignment): string => `${name} in ${path}, line ${line}`;
 
   const notes = assignments.length === 0 ? [warning(`${path} holds no variable`)] : [];
+  if (isPrinted) notes.push(warning(`${path} is read as the output of env; a run would refuse it`));
   const byName = new Map<string, Assignment>();
   for (const each of assignments) {
     const { name, value } = each;
+    if (value.includes(UNDECODED)) throw notUtf8(path, each.line);
     const earlier = byName.get(name);
     byName.set(name, each);
     if (earlier && earlier.value !== value) {
@@ -51,27 +47,8 @@ export function readEnvFile(file: Sourced<string>): EnvFile {
       if (DECIDES_THE_JOB.test(name)) throw usageError(twice, "keep one");
       notes.push(warning(`${twice}, and replaces it`));
     }
-    if (isPrinted && value.includes("\n") && !name.startsWith("BASH_FUNC_")) {
-      const joined = `${placeOf(each)} is read as one value of ${value.split("\n").length} lines`;
-      const lost = value
-        .match(/(?<=\n(?:export)?[ \t]{0,8})\w+/g)
-        ?.find((word) => DECIDES_THE_JOB.test(word));
-      notes.push(lost ? warning(`${joined}, so its line with ${lost} sets nothing`) : info(joined));
-    }
-    if (!isUnicode && /[^\0-\x7f]/.test(value)) {
-      const guessed = `${placeOf(each)} is not UTF-8, and is read as GBK`;
-      notes.push(warning(withFix(guessed, "if that is wrong, save the file as UTF-8")));
-    }
-    if (!isPrinted && /\$[({]|(^|[:/])\$[A-Z_]/.test(value)) {
-      notes.push(
-        warning(`${placeOf(each)} has a $ that is not expanded; --env-script would do it`),
-      );
-    }
-    if (!isPrinted && /^~$|(^|:)~[\w-]*\//.test(value)) {
-      // A shell, too, leaves a ~ in quotes as it is.
-      const fix = each.isQuoted ? "write the whole path" : "--env-script would do it";
-      notes.push(warning(`${placeOf(each)} has a ~ that is not expanded; ${fix}`));
-    }
+    const unexpanded = isPrinted ? undefined : whatIsUnexpanded(each);
+    if (unexpanded) notes.push(warning(`${placeOf(each)} has ${unexpanded}`));
   }
   const table = (cell: (each: Assignment) => string): Env =>
     Object.fromEntries([...byName].map(([name, each]) => [name, cell(each)]));
@@ -79,7 +56,15 @@ export function readEnvFile(file: Sourced<string>): EnvFile {
     path,
     variables: table(({ value }) => value),
     places: table(placeOf),
-    isSaved: isWholeEnvironment((name) => byName.has(name)),
+    isSaved,
     notes,
   };
+}
+
+function whatIsUnexpanded({ value, isQuoted }: Assignment): string | undefined {
+  if (/\$[({]|(^|[:/])\$[A-Z_]/.test(value))
+    return "a $ that is not expanded; --env-script would do it";
+  if (!/^~$|(^|:)~[\w-]*\//.test(value)) return undefined;
+  // A shell, too, leaves a ~ in quotes as it is.
+  return `a ~ that is not expanded; ${isQuoted ? "write the whole path" : "--env-script would do it"}`;
 }

@@ -1,5 +1,4 @@
 // The settings that each source gives: the environment, the env file and the config file.
-import { existsSync } from "node:fs";
 import { FAILSAFE_SCHEMA } from "js-yaml";
 import { AgentError, withFix } from "../base/errors.ts";
 import { warning, type Note } from "../base/log.ts";
@@ -11,8 +10,8 @@ import {
   variableName,
   type SettingKey,
 } from "./declaration.ts";
+import type { Disk } from "./disk.ts";
 import type { EnvFile } from "./env-file.ts";
-import { readUserFile } from "./files.ts";
 import { didYouMean, nearestName } from "./nearest.ts";
 import { parseYaml } from "./yaml.ts";
 
@@ -40,9 +39,9 @@ export function envFileEntries({ path, variables, places }: EnvFile): Entry[] {
   }));
 }
 
-export function configEntries(file: Sourced<string>): Entry[] {
+export async function configEntries(file: Sourced<string>, disk: Disk): Promise<Entry[]> {
   // The failsafe schema keeps every scalar as text, so a command's `007` stays `007`.
-  const { keys, placeOf } = parseYaml(readUserFile(file), file.value, FAILSAFE_SCHEMA);
+  const { keys, placeOf } = parseYaml(await disk.readText(file), file.value, FAILSAFE_SCHEMA);
   const known = SETTING_KEYS.filter((key) => key !== "config");
   const entries: Entry[] = [];
   const problems: string[] = [];
@@ -69,11 +68,18 @@ function isFlat(value: unknown): value is string | string[] {
 }
 
 /** Drops the settings of a pod's saved environment that name files which only the pod has. */
-export function withoutPodFiles(entries: Entry[], notes: Note[]): Entry[] {
-  return entries.filter(({ key, value, source }) => {
-    if (!NAMES_A_FILE.includes(key) || existsSync(String(value))) return true;
+export async function withoutPodFiles(
+  entries: Entry[],
+  disk: Disk,
+  notes: Note[],
+): Promise<Entry[]> {
+  const kept: Entry[] = [];
+  for (const entry of entries) {
+    const { key, value, source } = entry;
     const advice = `copy it from the pod, and name the copy with --${settingName(key)}`;
-    notes.push(warning(`${String(value)} (${source}) is not here, and is left out; ${advice}`));
-    return false;
-  });
+    if (!NAMES_A_FILE.includes(key) || (await disk.has(String(value)))) kept.push(entry);
+    else
+      notes.push(warning(`${String(value)} (${source}) is not here, and is left out; ${advice}`));
+  }
+  return kept;
 }

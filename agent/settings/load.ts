@@ -19,7 +19,8 @@ import {
   type SettingKey,
   type Settings,
 } from "./declaration.ts";
-import { readEnvFile, type EnvFile } from "./env-file.ts";
+import { Disk } from "./disk.ts";
+import { parseEnvFile, type EnvFile } from "./env-file.ts";
 import {
   configEntries,
   envFileEntries,
@@ -71,14 +72,21 @@ export interface Loaded {
 interface LoadOptions {
   isDryRun?: boolean;
   /** Stricter types than the declared ones, from those who know the valid values. */
-  types?: Partial<Record<SettingKey, ValueType<unknown>>>;
+  types: Partial<Record<SettingKey, ValueType<unknown>>>;
 }
 
-export function loadSettings(
+/** The disk as it is read before the settings files, with the limit that a flag or a variable gives. */
+export function firstDisk(flags: readonly Entry[], env: Env, cwd: string): Disk {
+  const { settings } = resolveSettings([...flags, ...environmentEntries(env)], {}, []);
+  return new Disk(cwd, settings.probeTimeout.value);
+}
+
+export async function loadSettings(
   flags: readonly Entry[],
   container: Env,
-  { isDryRun, types = {} }: LoadOptions = {},
-): Loaded {
+  disk: Disk,
+  { isDryRun, types }: LoadOptions,
+): Promise<Loaded> {
   const notes: Note[] = [];
   const entries = [...flags, ...environmentEntries(container)];
   const fileFor = (key: SettingKey): Sourced<string> | undefined => {
@@ -90,14 +98,14 @@ export function loadSettings(
 
   // Each of the two files may name the other, so whichever is known first is read first.
   const knownConfig = fileFor("config");
-  if (knownConfig) entries.push(...configEntries(knownConfig));
+  if (knownConfig) entries.push(...(await configEntries(knownConfig, disk)));
   const dotenv = fileFor("dotenv");
-  const envFile = dotenv && readEnvFile(dotenv);
+  const envFile = dotenv && parseEnvFile(await disk.readText(dotenv), dotenv.value, isDryRun);
   const savedPod = isDryRun && envFile?.isSaved ? envFile : undefined;
   const fromEnvFile = envFile ? envFileEntries(envFile) : [];
-  entries.push(...(savedPod ? withoutPodFiles(fromEnvFile, notes) : fromEnvFile));
+  entries.push(...(savedPod ? await withoutPodFiles(fromEnvFile, disk, notes) : fromEnvFile));
   const config = fileFor("config");
-  if (config && !knownConfig) entries.push(...configEntries(config));
+  if (config && !knownConfig) entries.push(...(await configEntries(config, disk)));
   if (config && !entries.some(({ precedence }) => precedence === "config")) {
     notes.push(warning(`${config.value} (${config.source}) holds no setting`));
   }
@@ -134,7 +142,7 @@ function addEnvFile(
 
 function resolveSettings(
   entries: readonly Entry[],
-  types: NonNullable<LoadOptions["types"]>,
+  types: LoadOptions["types"],
   notes: Note[],
 ): Pick<Loaded, "settings" | "problems"> {
   const problems: Loaded["problems"] = {};

@@ -1,6 +1,6 @@
 import { loadAll, YAMLException, type Schema } from "js-yaml";
 import { usageError } from "../base/errors.ts";
-import { MAX_FILE_BYTES } from "./files.ts";
+import { MAX_FILE_BYTES, notUtf8, UNDECODED } from "./text.ts";
 import { isMapping } from "./values.ts";
 
 const MAX_ALIASES = 100;
@@ -41,6 +41,13 @@ export function parseYaml(
   }
   if (isHugeWhenExpanded(keys)) {
     throw usageError(`${path} has aliases that expand to more than 1 MB`, "write the values out");
+  }
+  if (JSON.stringify(keys).includes(UNDECODED)) {
+    const index = lines.findIndex((line) => line.replace(/(^|\s)#.*/, "").includes(UNDECODED));
+    throw notUtf8(
+      path,
+      1 + (index < 0 ? lines.findIndex((line) => line.includes(UNDECODED)) : index),
+    );
   }
   return { keys, placeOf: (key) => `${key} in ${lineWhere((line) => keyOf(line) === key)}` };
 }

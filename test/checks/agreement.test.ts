@@ -111,11 +111,12 @@ test("the facts are few and short, and hold no secret", async () => {
 
 test("--strict and --skip-check apply", async () => {
   const facts = [await factsOfNode(0), await factsOfNode(1, { files: nvidiaSmi(7) })];
-  const verdict = (...args) => checkAgreement(facts, inContainer(args).readContext().settings);
+  const verdict = async (...args) =>
+    checkAgreement(facts, (await inContainer(args).readContext()).settings);
   const finding = [expect.stringContaining("node 1 has 7 GPUs")];
-  expect(verdict()).toEqual({ warnings: finding, failures: [] });
-  expect(verdict("--strict")).toEqual({ warnings: [], failures: finding });
-  expect(verdict("--skip-check", "agreement")).toEqual({ warnings: [], failures: [] });
+  expect(await verdict()).toEqual({ warnings: finding, failures: [] });
+  expect(await verdict("--strict")).toEqual({ warnings: [], failures: finding });
+  expect(await verdict("--skip-check", "agreement")).toEqual({ warnings: [], failures: [] });
   const silent = await factsOfNode(1, { args: "--skip-check agreement other.py" });
   expect(compareNodes([facts[0], silent])).toEqual([]);
 });

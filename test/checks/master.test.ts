@@ -143,9 +143,11 @@ test.for([
     onHostNetwork("search default.svc.cluster.local\n"),
   ],
   ["unresolved", ["--add-host"], ["pod"], { env: twoNodes }],
-])("the causes of %s include %j", ([symptom, wanted, unwanted, pod]) => {
+])("the causes of %s include %j", async ([symptom, wanted, unwanted, pod]) => {
   const { topology, readContext } = inContainer([], pod);
-  const causes = likelyCauses(symptom, topology(), readContext().container).join("\n");
+  const causes = likelyCauses(symptom, await topology(), (await readContext()).container).join(
+    "\n",
+  );
   for (const text of wanted) expect(causes).toContain(text);
   for (const text of unwanted) expect(causes).not.toContain(text);
 });

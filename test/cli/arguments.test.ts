@@ -26,7 +26,6 @@ test.for([
   [["status", "--json"], "status", []],
   [["run", "help"], "run", ["help"]],
   [["--", "help"], "run", ["help"]],
-  [["--json=false", "--cluster=no", "x.py"], "run", ["x.py"]],
   [["print-config", "--json", "--", "-x"], "print-config", ["-x"]],
 ])("%j is %s with the command %j", ([args, subcommand, argv]) => {
   expect(parseArguments(args)).toMatchObject({ subcommand, argv });

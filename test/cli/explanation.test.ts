@@ -62,12 +62,15 @@ describe("a pod's saved environment", () => {
     expect(report.shown).not.toMatch(/hunter2|BASH_FUNC|not on PATH/);
   });
 
+  test("is refused by a run, with its line", async () => {
+    const { code, stderr } = await runAgent(["--dotenv", await save(), "true"]);
+    expect([code, stderr]).toEqual([64, expect.stringMatching(/line \d+: /)]);
+  });
+
   test("never renames a container that runs", async () => {
-    const args = ["--dotenv", await save(), "--env-script", fileWith(""), "--bypass"];
-    const { stdout } = await runAgent([...args, "printenv", "HOSTNAME"], {
-      env: { HOSTNAME: "own" },
-    });
-    expect(stdout).toBe("own\n");
+    const saved = fileWith("KUBERNETES_SERVICE_HOST=127.0.0.1\nHOSTNAME=bert-1\n");
+    const args = ["--dotenv", saved, "--bypass", "printenv", "HOSTNAME"];
+    expect((await runAgent(args, { env: { HOSTNAME: "own" } })).stdout).toBe("own\n");
   });
 });
 

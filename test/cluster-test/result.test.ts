@@ -32,7 +32,7 @@ async function simulate(nodeCount, bandwidth, { own = {}, silent = [], args = []
     port: 1,
   }));
   const names = range(nodeCount).map((rank) => `pod-${rank}`);
-  const verdict = judge(evidence, names, inContainer(args).readContext().settings);
+  const verdict = judge(evidence, names, (await inContainer(args).readContext()).settings);
   const bad = verdict.cluster.badNodes.map(({ nodeRank, fault }) => `${nodeRank} ${fault}`);
   return { verdict, checks: byId(verdict.checks), bad, rounds };
 }

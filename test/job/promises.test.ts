@@ -272,8 +272,3 @@ test("random bytes are a token", async () => {
   finish();
   expect(await exitCodes(nodes)).toEqual([0, 0]);
 });
-
-test("a value that is read as GBK is told", async () => {
-  const file = fileWith(Buffer.from("DATA=/mnt/données/run\n", "latin1"));
-  expect((await runAgent(["--dotenv", file, "true"])).stderr).toMatch(/DATA in .* is read as GBK/);
-});

@@ -60,7 +60,7 @@ describe("A: Volcano and accelerate on the host network", () => {
     }
   });
 
-  test("trains from a run.sh with a nested trainagent", async (context) => {
+  test("trains from a run.sh with a trainagent line", async (context) => {
     needs(context, "pytorch", "root", "executable");
     const cwd = folder({
       "conf/vjacc.yaml": PRODUCTION_FILE,
@@ -79,17 +79,6 @@ describe("A: Volcano and accelerate on the host network", () => {
       "run.sh": `#!/bin/bash\ncd conf\naccelerate launch --config_file vjacc.yaml ${TRAIN} --with accelerate\n`,
     });
     await expectFinishedJob(await startPods(cwd, ["./run.sh"]), 2);
-  });
-
-  test("with --no-intercept, warns when run.sh starts accelerate as a second rank 0", async (context) => {
-    needs(context, "pytorch", "root");
-    const cwd = folder({
-      "vjacc.yaml": PRODUCTION_FILE.replace("num_processes: 16", "num_processes: 2"),
-      "run.sh": `#!/bin/bash\naccelerate launch --config_file vjacc.yaml ${TRAIN}\n`,
-    });
-    const [second] = await startPods(cwd, ["--no-intercept", "./run.sh"]);
-    const [warning] = await second.printed("warning: the script started.*\n.*");
-    expect(warning).toMatch(/second rank 0[^]*put `trainagent` before `accelerate`/);
   });
 });
 

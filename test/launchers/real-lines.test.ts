@@ -15,7 +15,7 @@ async function planFor(line, { env = {}, files = {}, job = twoNodes, gpus = 4 } 
     files: { ...(gpus > 0 && nvidiaSmi(gpus)), ...files },
   });
   const plan = await container.plan();
-  const notes = [...container.readContext().notes, ...plan.notes];
+  const notes = [...(await container.readContext()).notes, ...plan.notes];
   return {
     ...plan,
     container,
@@ -69,7 +69,7 @@ describe("torchrun's endpoint", () => {
     const { env, line, container } = await planFor(`torchrun --nnodes 2 ${etcd}`);
     expect(env).toMatchObject({ MASTER_ADDR: "head", MASTER_PORT: "29500" });
     expect(line).toBe(`torchrun --node_rank=1 --nproc_per_node=4 --nnodes 2 ${etcd}`);
-    const typed = container.readContext().command.line;
+    const typed = (await container.readContext()).command.line;
     expect(withMasterAddress(typed, { masterAddr: "192.0.2.7", masterPort: 1 })).toEqual(typed);
   });
 
@@ -118,14 +118,19 @@ describe("NAME=value before the command", () => {
     },
   );
 
-  test.for(["A=$B torchrun x.py", "A=1 ./x.py", "A=1 ls"])("%s keeps its shell", async (text) => {
+  test("a setting keeps its shell only if it needs one", async () => {
+    const text = "A=$B torchrun x.py";
     expect((await planFor(["--command", text])).argv).toEqual(["/bin/sh", "-c", text]);
+    expect(await planFor(["--command", "A='1 2' ls"])).toMatchObject({
+      argv: ["ls"],
+      env: { A: "1 2" },
+    });
   });
 
-  test("a setting whose line contradicts the job runs as typed, with a warning", async () => {
-    const plan = await planFor(["--command", "A=1 torchrun --standalone x.py"]);
-    expect(plan.argv[0]).toBe("/bin/sh");
-    expect(plan.warnings).toMatch(/left to a shell.*--standalone/);
+  test("a setting whose line contradicts the job is refused", async () => {
+    await expect(planFor(["--command", "A=1 torchrun --standalone x.py"])).rejects.toThrow(
+      "--standalone",
+    );
   });
 
   test("wins over the env script in a real run", async () => {

@@ -27,7 +27,7 @@ async function linkedNodes(nodeCount) {
       masterPort,
       token: null,
       handlers: node.handlers,
-      policy: { maxRestarts: 0, peerTimeoutMs: 1, hangTimeoutMs: 1 },
+      policy: { maxRestarts: 0, peerTimeoutMs: 1, hangTimeoutMs: 1, restartResetMs: 1 },
       compare: () => ({ failures: [], warnings: [] }),
       timeoutMs: 60_000,
       signal: new AbortController().signal,

@@ -9,10 +9,12 @@ import { checkInputOf } from "../../agent/prepare/preflight.ts";
 import { probeSoftware } from "../../agent/probe/software.ts";
 import { inContainer, twoNodes } from "../support/container.ts";
 import { folder } from "../support/files.ts";
+import { Disk } from "../../agent/settings/disk.ts";
 import { launcherEnv, needs, SYSTEM_PATH } from "../support/machine.ts";
 import { nvidiaSmi, pythonWith, rdmaAdapter } from "../support/tools.ts";
 
-const versionsIn = (env) => probeSoftware({ argv: [], line: undefined }, env).versions;
+const versionsIn = async (env) =>
+  (await probeSoftware({ argv: [], line: undefined }, env, new Disk(".", 60_000))).versions;
 const python = (env, ...args) => execFileSync("python3", args, { env, encoding: "utf8" }).trim();
 const pythonsVersion = (env, name) =>
   python(env, "-c", `from importlib.metadata import version; print(version("${name}"))`);
@@ -22,15 +24,15 @@ test.for([
   ["deepspeed", "deepspeed"],
 ])(
   "in the real %s environment, the versions are those that Python finds",
-  ([name, launcher], context) => {
+  async ([name, launcher], context) => {
     needs(context, "pytorch");
     const env = launcherEnv(name);
     for (const each of ["torch", launcher])
-      expect(versionsIn(env).get(each)).toBe(pythonsVersion(env, each));
+      expect((await versionsIn(env)).get(each)).toBe(pythonsVersion(env, each));
   },
 );
 
-test("a virtual environment hides the user's packages, and PYTHONPATH goes before both", (context) => {
+test("a virtual environment hides the user's packages, and PYTHONPATH goes before both", async (context) => {
   needs(context, "python");
   const home = folder();
   const install = (site, version) => {
@@ -49,7 +51,11 @@ test("a virtual environment hides the user's packages, and PYTHONPATH goes befor
 
   const envs = [system, venv, { ...venv, PYTHONPATH: `${home}/extra` }];
   expect(envs.map((env) => pythonsVersion(env, "torch"))).toEqual(["1.0", "2.0", "3.0"]);
-  expect(envs.map((env) => versionsIn(env).get("torch"))).toEqual(["1.0", "2.0", "3.0"]);
+  expect(await Promise.all(envs.map(async (env) => (await versionsIn(env)).get("torch")))).toEqual([
+    "1.0",
+    "2.0",
+    "3.0",
+  ]);
 });
 
 test("any text in the kernel's files and NCCL's settings gives findings, never a crash", async () => {
@@ -87,11 +93,11 @@ test("any text in the kernel's files and NCCL's settings gives findings, never a
     fc.array(piece).map((pieces) => pieces.join("")),
     fc.constantFrom("ACTIVE", "Ethernet", "constructor"),
   );
-  const property = fc.property(fc.tuple(...garbled.map(() => text)), (texts) => {
+  const property = fc.asyncProperty(fc.tuple(...garbled.map(() => text)), async (texts) => {
     garbled.forEach((name, place) => fs.writeFileSync(path.join(pod.root, name), texts[place]));
-    const input = checkInputOf(pod.readContext(), plan, {});
+    const input = await checkInputOf(await pod.readContext(), plan, {});
     const said = JSON.stringify([runChecks(input), factsOf(input)]);
     expect(said).not.toMatch(/the check itself failed|NaN|undefined|native code/);
   });
-  fc.assert(property, { seed: 7, numRuns: 300 });
+  await fc.assert(property, { seed: 7, numRuns: 300 });
 });

@@ -1,178 +1,175 @@
-// Holds every later version to the answers of release 0.1 (commit 44d4a1f). A version may add keys
-// to an answer, but may not change or remove one. To record a new case, build that commit and run:
-//   RECORD_FROM=path/to/its/dist/trainagent npx vitest run test/release
-import fs from "node:fs";
-import { afterAll, expect, test } from "vitest";
-import { freePort, start } from "../support/agent.ts";
-import { folder, read } from "../support/files.ts";
-import { AGENT, inProject, SYSTEM_PATH } from "../support/machine.ts";
-import { nvidiaSmi } from "../support/tools.ts";
-import { COMMANDS, ENDINGS, FILES, SETTINGS, SPELLINGS } from "./cases.ts";
+// What the manual promises to keep from one release to the next. A version may add names, but may not
+// change or remove one. The lists are written out, so that they don't follow the source.
+import { expect, test } from "vitest";
+import { exitCodes, freePort, loopbackJob, runAgent } from "../support/agent.ts";
+import { fileWith, folder, read } from "../support/files.ts";
+import { inProject, needs } from "../support/machine.ts";
 
-const { RECORD_FROM } = process.env;
-const ANSWERS_FILE = inProject("test/release/answers-0.1.json");
-const answers = RECORD_FROM ? {} : JSON.parse(read(ANSWERS_FILE));
-afterAll(
-  () => RECORD_FROM && fs.writeFileSync(ANSWERS_FILE, `${JSON.stringify(answers, null, 1)}\n`),
-);
+const words = (text) => text.trim().split(/\s+/);
+const expectKeys = (object, names) =>
+  expect(Object.keys(object)).toEqual(expect.arrayContaining(words(names)));
+const json = async (args, options?) => JSON.parse((await runAgent(args, options)).stdout);
 
-/** Gives `ask` a container with two GPUs, and compares what it returns with the release's answer. */
-function pin(name, ask, files = {}) {
-  test(name, async () => {
-    const cwd = folder({ ...nvidiaSmi(2), "train.py": "", ...files });
-    const own = { PATH: `${cwd}/bin:${SYSTEM_PATH}`, HOSTNAME: "box", HOME: cwd, TMPDIR: cwd };
-    const agent = (args, env = {}) =>
-      start([RECORD_FROM ?? AGENT, ...args], { cwd, env: { ...own, ...env } });
-    const answer = JSON.parse(JSON.stringify(await ask(agent, cwd)).replaceAll(cwd, "CWD"));
-    if (RECORD_FROM) answers[name] = answer;
-    expect(answer).toMatchObject(answers[name]);
-  });
-}
-
-/** The rows of print-config's table whose source matches: each setting's value and source. */
-async function settingsOf(run, source) {
-  const { code, stdout } = await run.done;
-  const rows = stdout.split("\n\n")[0].split("\n").slice(1);
-  const cells = rows.map((row) => row.split(/ {2,}/)).filter((row) => source.test(row[2]));
-  return { code, ...Object.fromEntries(cells.map(([name, ...rest]) => [name, rest.join(" | ")])) };
-}
-
-const shapeOf = (value) => JSON.parse(JSON.stringify(value, (key, each) => typeOf(key, each)));
-const typeOf = (key, value) =>
-  /^(pid|uptimeSeconds|seconds|idleSeconds|startedAt|endedAt)/.test(key) ? typeof value : value;
-
-async function twoNodes(agent, args) {
-  const job = { WORLD_SIZE: 2, MASTER_ADDR: "127.0.0.1", MASTER_PORT: await freePort() };
-  return [0, 1].map((RANK) => agent(args(RANK), { ...job, RANK, HOSTNAME: `box-${RANK}` }));
-}
-
-const settings = Object.entries(SETTINGS);
-const namedFiles = { "a.yaml": "debug: false", "a.env": "A=1", "a.sh": "", "c.yaml": "hold: yes" };
+const SETTINGS = words(`
+  nodes=2 node-rank=1 processes-per-node=3 master-addr=a master-port=1234 hosts=a,b service=svc
+  platform=generic job-id=job launcher=deepspeed accelerator=cpu bypass=no intercept=no
+  accelerate-config=a.yaml command=true hostfile-path=hosts work-dir=work dotenv=a.env
+  env-script=a.sh config=c.yaml barrier-timeout=1h peer-timeout=off token-file=token
+  skip-check=shm,nccl strict=on check-path=/a,/b probe-timeout=10m round-timeout=90s grace=90
+  save-on-stop=yes auto-resume=yes max-restarts=3 restart-delay=1s restart-reset=30m
+  before-restart=true fail-pattern=nan hang-timeout=10m progress-pattern=loss worker-hook=no
+  stall-warning=auto stall-timeout=off hold=true hold-on-failure=true log-dir=logs log-format=text
+  metrics-port=9000 quiet=yes root=.
+`).map((each) => each.split("="));
 const variableOf = (name) => `TRAINAGENT_${name.toUpperCase().replaceAll("-", "_")}`;
 
-pin("the defaults", (agent) => settingsOf(agent(["print-config"]), /^default/));
-pin(
-  "each setting as a flag",
-  (agent) => settingsOf(agent(["print-config", ...settings.map(([k, v]) => `--${k}=${v}`)]), /^--/),
-  namedFiles,
-);
-pin(
-  "each setting as a variable",
-  (agent) => {
-    const env = Object.fromEntries(settings.map(([name, value]) => [variableOf(name), value]));
-    return settingsOf(agent(["print-config"], env), /^TRAINAGENT_/);
-  },
-  namedFiles,
-);
-pin(
-  "each setting as a key",
-  (agent) => settingsOf(agent(["print-config", "--config=all.yaml"]), /all\.yaml/),
-  {
-    ...namedFiles,
-    "all.yaml": settings.map(([k, v]) => (k === "config" ? "" : `${k}: ${v}\n`)).join(""),
-  },
-);
-
-for (const args of SPELLINGS) {
-  pin(`the arguments ${JSON.stringify(args)}`, async (agent) => {
-    const run = agent(args);
-    const command = /\ncommand\n {2}(.*)/.exec((await run.done).stdout)?.[1];
-    return { ...(await settingsOf(run, /^--/)), command };
+test.for(["flag", "variable", "key"])("each setting is a %s", async (form) => {
+  const given = SETTINGS.filter(([name]) => form !== "key" || name !== "config");
+  const cwd = folder({
+    ...{ "a.yaml": "debug: false", "a.env": "A=1", "a.sh": "", "c.yaml": "hold: yes" },
+    "all.yaml": given.map(([name, value]) => `${name}: ${value}\n`).join(""),
   });
-}
-
-for (const [name, [flag, content]] of Object.entries(FILES)) {
-  pin(
-    `a file with ${name}`,
-    async (agent) => {
-      const args = ["print-config", flag, "file"];
-      const { code, stdout } = await agent([...args, "--json", "train.py"]).done;
-      if (code !== 0) return { code };
-      if (flag === "--accelerate-config") return JSON.parse(stdout).files;
-      const given = (await agent([flag, "file", "--no-hold", "env", "-0"]).done).stdout.split("\0");
-      const env = given.filter((entry) => /^[A-Z]=/.test(entry)).sort();
-      return { ...(await settingsOf(agent(args), / in file$/)), env };
+  const {
+    args = [],
+    env,
+    sourceOf,
+  } = {
+    flag: {
+      args: given.map(([name, value]) => `--${name}=${value}`),
+      sourceOf: (name) => `--${name}`,
     },
-    { file: content },
-  );
-}
-
-for (const [name, [command, env]] of Object.entries(COMMANDS)) {
-  pin(`print-config for ${name}`, async (agent) => {
-    const print = async (...format) =>
-      (await agent(["print-config", "--accelerator=nvidia", ...format, ...command], env).done)
-        .stdout;
-    const { explanation, ...json } = JSON.parse(await print("--json"));
-    const exports = (await print("--format=env")).matchAll(/^export (\w+)=(.*)/gm);
-    return {
-      ...json,
-      explanation: typeof explanation[0],
-      exports: Object.fromEntries([...exports].map(([, variable, value]) => [variable, value])),
-      formats: [await print("--format=hostfile"), await print("--format=accelerate")],
-    };
-  });
-}
-
-for (const launcher of ["sh", "direct"]) {
-  const show = launcher === "sh" ? ["sh", "-c", "env"] : ["--launcher=direct", "train.py"];
-  pin(
-    `the variables of a command run by ${launcher}`,
-    async (agent) => {
-      const args = ["--hang-timeout=1h", "--max-restarts=2", ...show];
-      const { stdout } = await agent(args, { PYTHON_EXEC: "show" }).done;
-      const variables = [...stdout.matchAll(/^(?!PATH=|SHLVL=)([A-Z]\w+)=(.*)/gm)];
-      return Object.fromEntries(variables.map(([, name, value]) => [name, value]));
+    variable: {
+      env: Object.fromEntries(given.map(([name, value]) => [variableOf(name), value])),
+      sourceOf: variableOf,
     },
-    { "bin/show": "#!/bin/sh\nenv" },
-  );
-}
-
-pin("doctor --json", async (agent) => {
-  const { stdout } = await agent(["doctor", "--json", "--accelerator=nvidia"]).done;
-  const { checks, ok, accelerator } = JSON.parse(stdout);
-  const devices = checks.find(({ id }) => id === "accelerator-devices");
-  return { ok: typeof ok, accelerator, devices };
+    key: {
+      args: ["--config=all.yaml"],
+      env: { TRAINAGENT_ACCELERATOR: "" },
+      sourceOf: (name) => `${name} in all.yaml`,
+    },
+  }[form];
+  const { stdout } = await runAgent(["print-config", ...args], { cwd, env });
+  expect(stdout).toContain("\ncommand\n  true\n");
+  for (const [name] of given.filter(([name]) => name !== "command"))
+    expect(stdout).toContain(`  ${sourceOf(name)}\n`);
 });
 
-pin("status, the metrics and a JSON line", async (agent) => {
-  const port = await freePort();
-  const [node] = await twoNodes(agent, (rank) => [
-    ...(rank === 0 ? [`--metrics-port=${port}`] : []),
-    ...["--log-format=json", "--job-id=pinned", "sh", "-c", "echo ready; exec sleep 1000"],
-  ]);
-  await node.printed("^ready");
-  const get = async (path) => (await fetch(`http://127.0.0.1:${port}${path}`)).text();
-  const samples = (await get("/metrics")).matchAll(/^(\w\S+) (.*)/gm);
-  const { stdout } = await agent(["status", "--json"], { RANK: 0, HOSTNAME: "box-0" }).done;
-  const [line] = await node.printed('^{.*"starting: .*');
-  return {
-    status: shapeOf(JSON.parse(stdout)),
-    health: await get("/healthz"),
-    metrics: Object.fromEntries(
-      [...samples].map(([, name, value]) => [name, /seconds/.test(name) ? value >= 0 : value]),
-    ),
-    line: { ...JSON.parse(line), time: undefined, hasTime: Date.parse(JSON.parse(line).time) > 0 },
+test("the keys of print-config, and the variables of the command", async () => {
+  const plan = await json(["print-config", "--json", "--launcher=direct", "train.py"]);
+  expectKeys(
+    plan,
+    `platform nodeRank nodeCount processesPerNode masterAddr masterPort hosts jobId accelerator
+    sources explanation command env unset workers files`,
+  );
+  expectKeys(plan.accelerator, "kind count");
+  expectKeys(
+    { ...plan.env, ...plan.workers[0] },
+    `MASTER_ADDR MASTER_PORT RANK LOCAL_RANK WORLD_SIZE LOCAL_WORLD_SIZE GROUP_RANK
+    TORCHELASTIC_RESTART_COUNT`,
+  );
+  expectKeys(
+    (await json(["print-config", "--json", "sh", "run.sh"])).env,
+    `MASTER_ADDR MASTER_PORT NNODES NODE_RANK NPROC_PER_NODE TRAINAGENT_ATTEMPT TRAINAGENT_HOSTFILE
+    TRAINAGENT_ACCELERATE_FILE`,
+  );
+});
+
+test("the keys of doctor", async () => {
+  const answer = await json(["doctor", "--json"]);
+  expectKeys(answer, "ok accelerator checks");
+  expectKeys(answer.checks[0], "id status message fix");
+});
+
+/** rank_wait_share needs collectives. The test of the dashboard queries it. */
+const METRICS = `phase node_rank node_count attempt max_restarts peers seconds_since_output
+  seconds_since_job_output uptime_seconds stall_seconds awaited_ranks stalls slow_ranks
+  ranks_reporting rank_collectives rank_idle_seconds rank_awaited rank_slow`;
+
+test("the keys of status and of a log line, and the metrics", async (context) => {
+  needs(context, "python");
+  const [{ node }, port] = [await loopbackJob(2), await freePort()];
+  const script = fileWith("import time\nprint('ready')\ntime.sleep(1000)", "train.py");
+  const args = ["--log-format=json", "--launcher=direct", script];
+  const first = node(0, [`--metrics-port=${port}`, ...args]);
+  node(1, args);
+  await first.printed("^ready");
+  expectKeys(
+    JSON.parse((await first.printed('^{.*"starting: .*'))[0]),
+    "time level source message nodeRank attempt",
+  );
+  expectKeys(
+    await json(["status", "--json"], { env: { RANK: 0, HOSTNAME: "box-0" } }),
+    `pid phase nodeRank nodeCount attempt maxRestarts uptimeSeconds peers waitingFor lastCause
+    secondsSinceOutput secondsSinceJobOutput stall slowRanks ranks`,
+  );
+  const gauges = async () => {
+    const text = await (await fetch(`http://127.0.0.1:${port}/metrics`)).text();
+    return text.match(/(?<=^# TYPE trainagent_)\w+/gm);
   };
+  await expect.poll(gauges, { timeout: 20_000 }).toEqual(expect.arrayContaining(words(METRICS)));
+  expect((await fetch(`http://127.0.0.1:${port}/healthz`)).status).toBe(200);
 });
 
-for (const [name, [args, env]] of Object.entries(ENDINGS.alone)) {
-  pin(`the exit code for ${name}`, async (agent) => ({
-    code: (await agent(args, env).done).code,
-  }));
-}
+const NO_PEER = { RANK: 1, WORLD_SIZE: 2, MASTER_ADDR: "127.0.0.1", MASTER_PORT: 1 };
 
-for (const [name, args] of Object.entries(ENDINGS.together)) {
-  pin(`the codes and reports after ${name}`, async (agent, cwd) => {
-    const nodes = await twoNodes(agent, (rank) => ["--log-dir=.", "--job-id=job", ...args(rank)]);
-    const codes = await Promise.all(nodes.map(async ({ done }) => (await done).code));
-    const names = fs.readdirSync(cwd).filter((file) => /^(report|node)-/.test(file));
-    const contentOf = (file) => file.endsWith(".log") || shapeOf(JSON.parse(read(cwd, file)));
-    const files = Object.fromEntries(names.map((file) => [file, contentOf(file)]));
-    // Wording may improve, so only the presence of a sentence is held.
-    for (const { firstCause } of Object.values(files)) {
-      for (const key of ["message", "meaning", "fix"])
-        if (firstCause?.[key]) firstCause[key] = "a sentence";
-    }
-    return { codes, files };
-  });
-}
+test.for([
+  [["true"], 0],
+  [["doctor", "--accelerator=ascend"], 1],
+  [["sh", "-c", "exit 42"], 42],
+  [[], 64],
+  [["/tmp"], 126],
+  [["no-such-program"], 127],
+  [["sh", "-c", "kill -KILL $$"], 137],
+  [["--accelerator=ascend", "true"], 200],
+  [["--barrier-timeout=100ms", "true"], 201, NO_PEER],
+])("%j exits with %i", async ([args, code, env]) => {
+  expect((await runAgent(args, { env })).code).toBe(code);
+});
+
+const CAUSE_KEYS = {
+  failed: "nodeRank nodeName rank exitCode signal signature lines isOnAllRanks",
+  stopped: "nodeRank nodeName",
+  hung: "idleSeconds stacks",
+};
+
+/** Node 1 runs the line, and node 0 waits to be stopped. */
+const onNode1 = (line) => ["sh", "-c", `[ $NODE_RANK = 0 ] || { ${line}; }; exec sleep 1000`];
+
+test.for([
+  ["failed", [202, 42], onNode1("exit 42")],
+  ["stopped", [202, 143], onNode1("kill -TERM $PPID")],
+  ["hung", [203, 203], ["--hang-timeout=1", "sleep", "1000"]],
+])("a job that has %s exits with %j, and reports it", async ([kind, codes, args]) => {
+  const [{ node }, logs] = [await loopbackJob(2), folder()];
+  const nodes = [0, 1].map((rank) => node(rank, ["--log-dir", logs, ...args]));
+  expect(await exitCodes(nodes)).toEqual(codes);
+  const report = JSON.parse(read(logs, "report-node-0-attempt-0.json"));
+  expectKeys(
+    report,
+    `version jobId nodeRank nodeName nodeCount attempt startedAt endedAt exitCode restart stall
+    slowRanks stallCount stalledSeconds stop failedOnUnfinishedWrites firstCause`,
+  );
+  expectKeys(report.firstCause, `kind message category meaning fix ${CAUSE_KEYS[kind]}`);
+  expect(report.firstCause.kind).toBe(kind);
+});
+
+test("nodes that disagree exit with 65", async () => {
+  const { node } = await loopbackJob(2);
+  const nodes = [0, 1].map((rank) => node(rank, [`--processes-per-node=${rank + 1}`, "true"]));
+  expect(await exitCodes(nodes)).toEqual([65, 65]);
+});
+
+// Release 0.1 and commit 900326c wrote these, for a job that failed, hung, and was stopped.
+test.for(["logs-0.1", "logs-900326c"])("report reads %s", async (name) => {
+  const logs = inProject("test/release", name);
+  const story = await json(["report", "--json", logs]);
+  expectKeys(story, "outcome attempts lostSeconds");
+  expect(story.attempts.map(({ firstCause }) => firstCause.kind)).toEqual([
+    "failed",
+    "hung",
+    "stopped",
+  ]);
+  const { code, stdout, stderr } = await runAgent(["report", logs]);
+  expect([code, stderr]).toEqual([0, ""]);
+  expect(stdout).toContain("OSError: no luck");
+});

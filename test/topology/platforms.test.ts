@@ -5,9 +5,9 @@ import { formatJobFile } from "../../agent/prepare/job-file.ts";
 import { inContainer, twoNodes } from "../support/container.ts";
 import { nvidiaSmi } from "../support/tools.ts";
 
-function resolve(line, env) {
+async function resolve(line, env) {
   const container = inContainer(line.split(" ").filter(Boolean), { env });
-  const { platform, nodeRank, nodeCount } = container.topology();
+  const { platform, nodeRank, nodeCount } = await container.topology();
   const job = `${platform.value} ${nodeRank.value}/${nodeCount.value}`;
   return { job, notes: container.notes.join("\n") };
 }
@@ -31,8 +31,8 @@ describe("mpirun", () => {
     ["train.py", { ...openMpi(), OMPI_COMM_WORLD_RANK: 0, OMPI_COMM_WORLD_SIZE: 1 }, "single 0/1"],
     ["train.py", { PMI_RANK: 1, PMI_SIZE: 2 }, "single 0/1"],
     ["--platform single train.py", openMpi(2), "single 0/1"],
-  ])("%s with %j is %s", ([line, env, expected]) => {
-    const { job, notes } = resolve(line, env);
+  ])("%s with %j is %s", async ([line, env, expected]) => {
+    const { job, notes } = await resolve(line, env);
     expect(job).toBe(expected);
     expect(notes).not.toContain("trains alone");
   });
@@ -42,29 +42,29 @@ describe("mpirun", () => {
     [hydra(), "-genv MASTER_ADDR HOST"],
     [{ ...openMpi(2), ...master }, "--map-by ppr:1:node"],
     [{ ...hydra(2), ...master }, "-ppn 1"],
-  ])("%j is refused, with the advice %s", ([env, advice]) => {
-    expect(() => resolve("train.py", env)).toThrow(advice);
+  ])("%j is refused, with the advice %s", async ([env, advice]) => {
+    await expect(resolve("train.py", env)).rejects.toThrow(advice);
   });
 
   test.for(["python uses_mpi.py", "torchrun --standalone train.py", "--nodes 1 train.py"])(
     "%s runs alone, with a warning",
-    (line) => {
-      const { job, notes } = resolve(line, openMpi(2));
+    async (line) => {
+      const { job, notes } = await resolve(line, openMpi(2));
       expect(job).toContain("0/1");
       expect(notes).toContain("each rank trains alone");
     },
   );
 });
 
-test("an AscendJob without sizes is one node, unless something says otherwise", () => {
+test("an AscendJob without sizes is one node, unless something says otherwise", async () => {
   const env = { MINDX_TASK_ID: "id", RANK: 0, MASTER_ADDR: "192.0.2.1" };
-  expect(resolve("", env).job).toBe("ascendjob 0/1");
-  expect(resolve("", { ...env, NNODES: 2 }).job).toBe("ascendjob 0/2");
-  expect(resolve("torchrun --nnodes 2 train.py", env).job).toBe("ascendjob 0/2");
-  expect(() => resolve("", { ...env, RANK: 1 })).toThrow("TRAINAGENT_NODES");
+  expect((await resolve("", env)).job).toBe("ascendjob 0/1");
+  expect((await resolve("", { ...env, NNODES: 2 })).job).toBe("ascendjob 0/2");
+  expect((await resolve("torchrun --nnodes 2 train.py", env)).job).toBe("ascendjob 0/2");
+  await expect(resolve("", { ...env, RANK: 1 })).rejects.toThrow("TRAINAGENT_NODES");
 });
 
-test("Volcano's other tasks are named, and the advice leaves them out", () => {
+test("Volcano's other tasks are named, and the advice leaves them out", async () => {
   const env = {
     KUBERNETES_SERVICE_HOST: "127.0.0.1",
     HOSTNAME: "j-worker-0",
@@ -73,16 +73,16 @@ test("Volcano's other tasks are named, and the advice leaves them out", () => {
     VC_EXTRAS_HOSTS: "j-extras-0.j,j-extras-1.j",
     ...{ RANK: 1, WORLD_SIZE: 4, MASTER_ADDR: "j-master-0.j" },
   };
-  const { job, notes } = resolve("", env);
+  const { job, notes } = await resolve("", env);
   expect(job).toBe("volcano 1/4");
   expect(notes).toContain("master x1, worker x1, extras x2");
 
   const pod = inContainer([], { env });
-  const causes = likelyCauses("absent", pod.topology(), pod.readContext().container);
+  const causes = likelyCauses("absent", await pod.topology(), (await pod.readContext()).container);
   expect(causes[0]).toContain("--hosts");
   expect(causes.join()).not.toContain("svc plugin");
 
-  const advised = resolve(`--hosts ${/their pods: (\S+)/.exec(notes)[1]}`, env);
+  const advised = await resolve(`--hosts ${/their pods: (\S+)/.exec(notes)[1]}`, env);
   expect(advised.job).toBe("volcano 1/2");
   expect(advised.notes).not.toContain("other tasks");
 });
@@ -103,7 +103,7 @@ describe.each([
     const outer = node(4, two);
     const plan = await outer.plan();
     expect(plan.processesPerNode.value).toBe(2);
-    const files = { "job.json": formatJobFile(plan, outer.readContext().settings) };
+    const files = { "job.json": formatJobFile(plan, (await outer.readContext()).settings) };
     expect(await processes(4, { ...two, TRAINAGENT_JOB_FILE: "ROOT/job.json" }, [], files)).toBe(2);
   });
 

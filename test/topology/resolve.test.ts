@@ -7,18 +7,19 @@ const HOST_NETWORK = { "etc/hosts": "# Kubernetes-managed hosts file (host netwo
 
 const values = (topology) =>
   Object.fromEntries(Object.entries(topology).map(([key, field]) => [key, field?.value ?? field]));
-const resolve = (args, container) => values(inContainer(args, container).topology());
+const resolve = async (args, container) => values(await inContainer(args, container).topology());
 const template = (text) => ({ "t.yaml": `distributed_type: MULTI_GPU\n${text}` });
 const withTemplate = ["--accelerate-config", "ROOT/t.yaml", "train.py"];
 
 // The cases are model-labelled, from the platforms' sources and manuals.
 describe("platform cases", () => {
-  test.for(cases.filter((each) => each.expect))("$name", (each) => {
-    expect(resolve([], each)).toMatchObject({ ...each.expect, platform: each.platform });
+  test.for(cases.filter((each) => each.expect))("$name", async (each) => {
+    expect(await resolve([], each)).toMatchObject({ ...each.expect, platform: each.platform });
   });
 
-  test.for(cases.filter((each) => each.expectError))("$name is refused", (each) => {
-    for (const word of each.expectError.mentions) expect(() => resolve([], each)).toThrow(word);
+  test.for(cases.filter((each) => each.expectError))("$name is refused", async (each) => {
+    for (const word of each.expectError.mentions)
+      await expect(resolve([], each)).rejects.toThrow(word);
   });
 });
 
@@ -26,16 +27,16 @@ test.for([
   ["PET_NODE_RANK", "0"],
   ["PET_MASTER_ADDR", "head"],
   ["PET_RDZV_ENDPOINT", "head:29400"],
-])("a node that has only %s does not train alone", ([name, value]) => {
-  expect(() => resolve([], { env: { [name]: value } })).toThrow("must not train alone");
+])("a node that has only %s does not train alone", async ([name, value]) => {
+  await expect(resolve([], { env: { [name]: value } })).rejects.toThrow("must not train alone");
 });
 
 describe("sources", () => {
-  test("each value names its own, and a loser is logged", () => {
+  test("each value names its own, and a loser is logged", async () => {
     const container = inContainer(["--master-port", "7000"], {
       env: { ...twoNodes, MASTER_PORT: 6000 },
     });
-    expect(container.topology()).toMatchObject({
+    expect(await container.topology()).toMatchObject({
       nodeRank: { source: "RANK" },
       nodeCount: { source: "WORLD_SIZE" },
       masterPort: { value: 7000, source: "--master-port" },
@@ -45,73 +46,79 @@ describe("sources", () => {
     );
   });
 
-  test("a node that is not among the hosts is told so", () => {
-    expect(() => resolve(["--hosts", "a,b"], { env: { HOSTNAME: "c" } })).toThrow(
+  test("a node that is not among the hosts is told so", async () => {
+    await expect(resolve(["--hosts", "a,b"], { env: { HOSTNAME: "c" } })).rejects.toThrow(
       "its name, c, is not in --hosts",
     );
   });
 
-  test("leftover variables can't make a node train alone", () => {
+  test("leftover variables can't make a node train alone", async () => {
     const env = { ...twoNodes, NNODES: 1, NODE_RANK: 0 };
-    expect(() => resolve([], { env })).toThrow("the node count is 1 (NNODES), but RANK is 1");
+    await expect(resolve([], { env })).rejects.toThrow(
+      "the node count is 1 (NNODES), but RANK is 1",
+    );
     const first = inContainer([], { env: { ...env, RANK: 0 } });
-    first.topology();
+    await first.topology();
     expect(first.notes.join()).toContain("but WORLD_SIZE is 2");
   });
 
-  test("torchrun's own variables count outside Kubernetes too", () => {
+  test("torchrun's own variables count outside Kubernetes too", async () => {
     const env = { PET_NNODES: 2, PET_NODE_RANK: 1, PET_MASTER_ADDR: "head" };
-    expect(resolve([], { env })).toMatchObject({ nodeRank: 1, nodeCount: 2, masterAddr: "head" });
+    expect(await resolve([], { env })).toMatchObject({
+      nodeRank: 1,
+      nodeCount: 2,
+      masterAddr: "head",
+    });
   });
 
-  test("a service link is no port", () => {
+  test("a service link is no port", async () => {
     expect(
-      resolve([], { env: { ...twoNodes, MASTER_PORT: "tcp://192.0.2.5:80" } }).masterPort,
+      (await resolve([], { env: { ...twoNodes, MASTER_PORT: "tcp://192.0.2.5:80" } })).masterPort,
     ).toBe(29500);
   });
 
-  test("a bad variable is harmless once a setting replaces it", () => {
-    expect(resolve(["--node-rank", "1"], { env: { ...twoNodes, RANK: "$(INDEX)" } }).nodeRank).toBe(
-      1,
-    );
+  test("a bad variable is harmless once a setting replaces it", async () => {
+    expect(
+      (await resolve(["--node-rank", "1"], { env: { ...twoNodes, RANK: "$(INDEX)" } })).nodeRank,
+    ).toBe(1);
   });
 
-  test("all problems are told at once, each with its variable and value", () => {
+  test("all problems are told at once, each with its variable and value", async () => {
     const env = {
       RANK: "$(INDEX)",
       WORLD_SIZE: 16,
       LOCAL_WORLD_SIZE: 3,
       MASTER_ADDR: "http://head",
     };
-    expect(() => resolve([], { env })).toThrow(
+    await expect(resolve([], { env })).rejects.toThrow(
       /WORLD_SIZE=16 \/ LOCAL_WORLD_SIZE=3[^]*RANK is "\$\(INDEX\)"[^]*MASTER_ADDR is "http:\/\/head"/,
     );
   });
 
-  test("a count and a host list of equal standing must agree", () => {
+  test("a count and a host list of equal standing must agree", async () => {
     const env = { TRAINAGENT_NODES: 3, TRAINAGENT_HOSTS: "a,b", HOSTNAME: "a" };
-    expect(() => resolve([], { env })).toThrow(
+    await expect(resolve([], { env })).rejects.toThrow(
       "both 3 (TRAINAGENT_NODES) and 2 (TRAINAGENT_HOSTS)",
     );
   });
 
-  test("on the host network, the machine's place in a host list is no rank", () => {
+  test("on the host network, the machine's place in a host list is no rank", async () => {
     const env = { ...POD, HOSTNAME: "gpu-1", TRAINAGENT_HOSTS: "gpu-0,gpu-1" };
-    expect(() => resolve([], { env, files: HOST_NETWORK })).toThrow("POD_NAME");
+    await expect(resolve([], { env, files: HOST_NETWORK })).rejects.toThrow("POD_NAME");
   });
 
-  test("a host name can't carry a hostfile line", () => {
+  test("a host name can't carry a hostfile line", async () => {
     const env = { SM_HOSTS: '["a slots=9\\nb", "c"]', SM_CURRENT_HOST: "c" };
-    expect(() => resolve([], { env })).toThrow("SM_HOSTS");
+    await expect(resolve([], { env })).rejects.toThrow("SM_HOSTS");
   });
 
-  test("a Slurm range past the limit is refused without being expanded", () => {
+  test("a Slurm range past the limit is refused without being expanded", async () => {
     const env = {
       SLURM_JOB_ID: 1,
       SLURM_NODEID: 0,
       SLURM_STEP_NODELIST: "n[1-999999999]x[1-999999999]",
     };
-    expect(() => resolve([], { env })).toThrow("up to 16384 nodes");
+    await expect(resolve([], { env })).rejects.toThrow("up to 16384 nodes");
   });
 
   test.for([
@@ -133,53 +140,61 @@ describe("sources", () => {
       { VC_TASK_INDEX: 0, VC_W_HOSTS: "a,b" },
       { "etc/volcano/w.host": "a\nb\nc" },
     ],
-  ])("%s and %s are both the platform's word, and must agree", ([one, other, env, files]) => {
-    expect(() => resolve([], { env, files })).toThrow(new RegExp(`both .*${one}.* and .*${other}`));
+  ])("%s and %s are both the platform's word, and must agree", async ([one, other, env, files]) => {
+    await expect(resolve([], { env, files })).rejects.toThrow(
+      new RegExp(`both .*${one}.* and .*${other}`),
+    );
   });
 
   test.for(["localhost", "127.0.1.1", "[::1]", "0.0.0.0"])(
     "the master %s is refused in a pod that is one of several, and only there",
-    (MASTER_ADDR) => {
+    async (MASTER_ADDR) => {
       const env = { ...twoNodes, MASTER_ADDR };
-      expect(() => resolve([], { env: { ...POD, ...env } })).toThrow("(MASTER_ADDR), a loopback");
-      expect(resolve([], { env }).nodeCount).toBe(2);
-      expect(resolve([], { env: { ...POD, ...env, RANK: 0, WORLD_SIZE: 1 } }).nodeCount).toBe(1);
+      await expect(resolve([], { env: { ...POD, ...env } })).rejects.toThrow(
+        "(MASTER_ADDR), a loopback",
+      );
+      expect((await resolve([], { env })).nodeCount).toBe(2);
+      expect(
+        (await resolve([], { env: { ...POD, ...env, RANK: 0, WORLD_SIZE: 1 } })).nodeCount,
+      ).toBe(1);
     },
   );
 
   test.for(["tcp://head:29500", "head:29500", "[fd00::1]:29500"])(
     "the master %s is refused by its variable",
-    (MASTER_ADDR) => {
+    async (MASTER_ADDR) => {
       const env = { ...twoNodes, MASTER_ADDR };
-      expect(() => resolve([], { env })).toThrow(`MASTER_ADDR is "${MASTER_ADDR}"`);
+      await expect(resolve([], { env })).rejects.toThrow(`MASTER_ADDR is "${MASTER_ADDR}"`);
     },
   );
 
-  test("on Slurm, a node finds itself in a list by its own name, not by the batch host's", () => {
+  test("on Slurm, a node finds itself in a list by its own name, not by the batch host's", async () => {
     const env = { SLURM_JOB_ID: 1, HOSTNAME: "a", SLURMD_NODENAME: "b", TRAINAGENT_HOSTS: "a,b" };
-    expect(resolve([], { env })).toMatchObject({ nodeRank: 1, nodeName: "b" });
+    expect(await resolve([], { env })).toMatchObject({ nodeRank: 1, nodeName: "b" });
   });
 
-  test("Azure ML's launch per process is seen on a node's first process too", () => {
+  test("Azure ML's launch per process is seen on a node's first process too", async () => {
     const job = { AZUREML_RUN_ID: "r", MASTER_ADDR: "head", WORLD_SIZE: 16, LOCAL_RANK: 0 };
     const refused = "process_count_per_instance";
-    expect(() => resolve([], { env: { ...job, NODE_RANK: 1, RANK: 8 } })).toThrow(refused);
-    expect(() => resolve(["--nodes", "2"], { env: { ...job, NODE_RANK: 0 } })).toThrow(refused);
+    await expect(resolve([], { env: { ...job, NODE_RANK: 1, RANK: 8 } })).rejects.toThrow(refused);
+    await expect(resolve(["--nodes", "2"], { env: { ...job, NODE_RANK: 0 } })).rejects.toThrow(
+      refused,
+    );
   });
 
-  test("a bad variable from an env file is told with its line", () => {
+  test("a bad variable from an env file is told with its line", async () => {
     const files = { "job.env": "WORLD_SIZE=2\nRANK=one" };
-    expect(() => resolve(["--dotenv", "ROOT/job.env"], { files })).toThrow(
+    await expect(resolve(["--dotenv", "ROOT/job.env"], { files })).rejects.toThrow(
       'job.env, line 2 is "one"',
     );
   });
 
-  test("--platform replaces the detection", () => {
-    expect(resolve(["--platform", "single"], { env: { VC_TASK_INDEX: 0 } })).toMatchObject({
+  test("--platform replaces the detection", async () => {
+    expect(await resolve(["--platform", "single"], { env: { VC_TASK_INDEX: 0 } })).toMatchObject({
       nodeCount: 1,
     });
-    expect(resolve(["--platform", "single"], { env: twoNodes }).nodeCount).toBe(1);
-    expect(() => resolve(["--platform", "mesos"], {})).toThrow("one of ascendjob");
+    expect((await resolve(["--platform", "single"], { env: twoNodes })).nodeCount).toBe(1);
+    await expect(resolve(["--platform", "mesos"], {})).rejects.toThrow("one of ascendjob");
   });
 });
 
@@ -190,8 +205,8 @@ describe("the launcher's line", () => {
     [["accelerate", "launch", "--num_machines", "2"]],
     [["torchrun", "--nnode=2"]],
     [["deepspeed", "--num_nodes=2"]],
-  ])("%j fills the platform's gap", ([line]) => {
-    expect(resolve([...line, "train.py"], { env: noCount }).nodeCount).toBe(2);
+  ])("%j fills the platform's gap", async ([line]) => {
+    expect((await resolve([...line, "train.py"], { env: noCount })).nodeCount).toBe(2);
   });
 
   test.for([
@@ -215,11 +230,11 @@ describe("the launcher's line", () => {
     ],
     [["torchrun", "--nnodes=3:4", "--rdzv_backend=c10d", "--rdzv_endpoint=head"], "both 3:4"],
     [["torchrun", "--nnodes=1:1", "--rdzv_backend=c10d", "--rdzv_endpoint=head"], "both 1:1"],
-  ])("%j is refused", ([line, message]) => {
-    expect(() => resolve([...line, "train.py"], { env: twoNodes })).toThrow(message);
+  ])("%j is refused", async ([line, message]) => {
+    await expect(resolve([...line, "train.py"], { env: twoNodes })).rejects.toThrow(message);
   });
 
-  test("may choose another port and fewer processes than the platform", () => {
+  test("may choose another port and fewer processes than the platform", async () => {
     const env = { ...twoNodes, MASTER_PORT: 23456, NPROC_PER_NODE: 8 };
     const line = [
       "torchrun",
@@ -229,15 +244,17 @@ describe("the launcher's line", () => {
       "2",
       "train.py",
     ];
-    expect(resolve(line, { env })).toMatchObject({
+    expect(await resolve(line, { env })).toMatchObject({
       masterAddr: "fd00::1",
       masterPort: 400,
       processesPerNode: 2,
     });
   });
 
-  test("is not read past the script", () => {
-    expect(resolve(["torchrun", "train.py", "--nnodes", "9"], { env: twoNodes }).nodeCount).toBe(2);
+  test("is not read past the script", async () => {
+    expect(
+      (await resolve(["torchrun", "train.py", "--nnodes", "9"], { env: twoNodes })).nodeCount,
+    ).toBe(2);
   });
 });
 
@@ -245,8 +262,8 @@ describe("the template", () => {
   const keys =
     "num_machines: 2\nnum_processes: 16\nmachine_rank: 0\nmain_process_ip: boss\nmain_process_port: 10086";
 
-  test("fills the count, the address, the port and the processes", () => {
-    expect(resolve(withTemplate, { env: { RANK: 1 }, files: template(keys) })).toMatchObject({
+  test("fills the count, the address, the port and the processes", async () => {
+    expect(await resolve(withTemplate, { env: { RANK: 1 }, files: template(keys) })).toMatchObject({
       nodeRank: 1,
       nodeCount: 2,
       masterAddr: "boss",
@@ -255,21 +272,23 @@ describe("the template", () => {
     });
   });
 
-  test("never gives the rank, nor lets one of its nodes train alone", () => {
-    expect(() => resolve(withTemplate, { files: template(keys) })).toThrow("TRAINAGENT_NODE_RANK");
+  test("never gives the rank, nor lets one of its nodes train alone", async () => {
+    await expect(resolve(withTemplate, { files: template(keys) })).rejects.toThrow(
+      "TRAINAGENT_NODE_RANK",
+    );
   });
 
-  test("loses to the platform, and its process count fits only its own size", () => {
+  test("loses to the platform, and its process count fits only its own size", async () => {
     const env = { ...POD, VC_TASK_INDEX: 2, VC_WORKER_HOSTS: "a.j,b.j,c.j" };
-    expect(resolve(withTemplate, { env, files: template(keys) })).toMatchObject({
+    expect(await resolve(withTemplate, { env, files: template(keys) })).toMatchObject({
       nodeCount: 3,
       masterAddr: "a.j",
       processesPerNode: undefined,
     });
   });
 
-  test("of one machine gives no count", () => {
+  test("of one machine gives no count", async () => {
     const container = { env: { RANK: 0, MASTER_ADDR: "head" }, files: template("num_machines: 1") };
-    expect(() => resolve(withTemplate, container)).toThrow("TRAINAGENT_NODES");
+    await expect(resolve(withTemplate, container)).rejects.toThrow("TRAINAGENT_NODES");
   });
 });

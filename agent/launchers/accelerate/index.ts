@@ -1,4 +1,3 @@
-import path from "node:path";
 import { usageError } from "../../base/errors.ts";
 import { applyFilter } from "../deepspeed/filter.ts";
 import type { Launcher } from "../launcher.ts";
@@ -7,11 +6,9 @@ import { isStatic, restartsWorkers, shutdownTimeoutMs } from "../torchrun/elasti
 import { configFileOf, planConfigFile } from "./config-file.ts";
 import { findDeviceFilter } from "./device-filter.ts";
 import {
-  refuseMissingTemplate,
   distributedType,
   findTemplate,
   gpuIds,
-  readTemplate,
   templateAddress,
   templateNumber,
   templateStatements,
@@ -66,12 +63,8 @@ export const accelerate: Launcher = {
     };
   },
 
-  preferences(line, settings, env, cwd) {
-    const file = findTemplate(line, settings.accelerateConfig, env);
-    refuseMissingTemplate(line, cwd);
-    // A path stays as it was typed where it can, since messages show it.
-    const value = file && (cwd === process.cwd() ? file.value : path.resolve(cwd, file.value));
-    const template = value ? readTemplate({ ...file, value }) : undefined;
+  async preferences(line, settings, env, disk) {
+    const template = await findTemplate(line, settings.accelerateConfig, env, disk);
     const type = distributedType(line, template);
     const asksForCpu =
       type?.value === "MULTI_CPU" ||
@@ -82,16 +75,15 @@ export const accelerate: Launcher = {
       template,
       stated: template && templateStatements(template),
       deviceIds: gpuIds({ value: ids, source: `gpu_ids in ${template?.path}` }),
-      deviceFilter: findDeviceFilter(line, template),
+      deviceFilter: await findDeviceFilter(line, template, disk),
       oneProcess: type?.value === "NO" ? type.source : undefined,
       cpu: asksForCpu ? type.source : undefined,
       needsDevices: /^MULTI_[GN]PU$/.test(type?.value ?? "") ? type : undefined,
     };
   },
 
-  fallbacks(line, env, cwd) {
-    const file = findTemplate(line, undefined, env);
-    const template = file && readTemplate({ ...file, value: path.resolve(cwd, file.value) });
+  async fallbacks(line, env, disk) {
+    const template = await findTemplate(line, undefined, env, disk);
     return {
       nodeCount: template && templateNumber(template, "num_machines"),
       nodeRank: template && templateNumber(template, "machine_rank"),

@@ -1,10 +1,9 @@
-import { existsSync } from "node:fs";
 import path from "node:path";
 import { YAML11_SCHEMA } from "js-yaml";
 import { AgentError, usageError } from "../../base/errors.ts";
 import type { Env, Sourced, Claim } from "../../base/sourced.ts";
 import { badValue } from "../../settings/bad-value.ts";
-import { readUserFile } from "../../settings/files.ts";
+import type { Disk } from "../../settings/disk.ts";
 import { isMapping, splitList } from "../../settings/values.ts";
 import { parseYaml } from "../../settings/yaml.ts";
 import type { LauncherLine, StatedJob, Template } from "../launcher.ts";
@@ -21,11 +20,36 @@ export const TYPE_BY_SWITCH = {
 
 const PLACEHOLDER_ADDRESS = /[$%@*?<{]|^[A-Z]+$|^[A-Z\d]+_[A-Z\d_]*$|^_|^[xX]+(\.[xX]+)*$/;
 
-export function readTemplate(file: Sourced<string>): Template {
+/** The line's file, or else the setting's, or else the one that accelerate itself would read. */
+export async function findTemplate(
+  line: LauncherLine | undefined,
+  setting: Claim<string> | undefined,
+  env: Env,
+  disk: Disk,
+): Promise<Template | undefined> {
+  const typed = optionValue(line, "config_file");
+  // A default does not conflict with the line: that is how a script's launch inherits the setting.
+  const isNamedTwice = typed && setting && setting.precedence !== "default";
+  if (isNamedTwice && disk.resolve(typed.value) !== disk.resolve(setting.value)) {
+    throw usageError(
+      `${typed.source} is ${typed.value}, but ${setting.source} is ${setting.value}`,
+      "name the template once",
+    );
+  }
+  // The line works without a file, which few would guess.
+  if (typed && !(await disk.has(typed.value))) {
+    throw usageError(
+      `cannot read ${typed.value} (${typed.source}): no such file or folder`,
+      "correct the path, or mount the file into the container; without --config_file, trainagent writes the file itself",
+    );
+  }
+  const file = typed ?? setting ?? (line && (await defaultTemplateFile(env, disk)));
+  return file?.value ? parseTemplate(await disk.readText(file), file) : undefined;
+}
+
+function parseTemplate(text: string, file: Sourced<string>): Template {
   const path = file.value;
-  const written = parseYaml(quotePlaceholders(readUserFile(file)), path, YAML11_SCHEMA, {
-    lastKeyWins: true,
-  });
+  const written = parseYaml(quotePlaceholders(text), path, YAML11_SCHEMA, { lastKeyWins: true });
   const template = { ...written, path, keys: asMeant(written.keys) };
   if (Object.keys(template.keys).length === 0) {
     throw usageError(`${path} (${file.source}) is empty`, "check that it is the right file");
@@ -42,40 +66,11 @@ export function readTemplate(file: Sourced<string>): Template {
   return template;
 }
 
-/** The line's file, or else the setting's, or else the one that accelerate itself would read. */
-export function findTemplate(
-  line: LauncherLine | undefined,
-  setting: Claim<string> | undefined,
-  env: Env,
-): Sourced<string> | undefined {
-  if (!line) return setting;
-  const typed = optionValue(line, "config_file");
-  // A default does not conflict with the line: that is how a script's launch inherits the setting.
-  const isNamedTwice = typed && setting && setting.precedence !== "default";
-  if (isNamedTwice && path.resolve(typed.value) !== path.resolve(setting.value)) {
-    throw usageError(
-      `${typed.source} is ${typed.value}, but ${setting.source} is ${setting.value}`,
-      "name the template once",
-    );
-  }
-  return typed ?? setting ?? defaultTemplateFile(env);
-}
-
-/** Refuses a --config_file that is not there. The line works without one, which few would guess. */
-export function refuseMissingTemplate(line: LauncherLine | undefined, cwd: string): void {
-  const typed = optionValue(line, "config_file");
-  if (!typed || existsSync(path.resolve(cwd, typed.value))) return;
-  throw usageError(
-    `cannot read ${typed.value} (${typed.source}): no such file or folder`,
-    "correct the path, or mount the file into the container; without --config_file, trainagent writes the file itself",
-  );
-}
-
 /** The file that `accelerate config` saves, which accelerate reads when its line names none. */
-function defaultTemplateFile(env: Env): Sourced<string> | undefined {
+async function defaultTemplateFile(env: Env, disk: Disk): Promise<Sourced<string> | undefined> {
   const cache = env.XDG_CACHE_HOME ?? path.join(env.HOME ?? "/root", ".cache");
   const file = path.join(env.HF_HOME ?? `${cache}/huggingface`, "accelerate/default_config.yaml");
-  return existsSync(file) ? { value: file, source: "accelerate's default file" } : undefined;
+  return (await disk.has(file)) ? { value: file, source: "accelerate's default file" } : undefined;
 }
 
 /** Reads a key that holds a number. Anything else there is a placeholder, and is replaced. */

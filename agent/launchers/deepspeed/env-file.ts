@@ -1,23 +1,26 @@
 // DeepSpeed reads .deepspeed_env only when it starts the other nodes over ssh, so the agent does.
-import { statSync } from "node:fs";
+import { stat } from "node:fs/promises";
 import path from "node:path";
-import { asAgentError, orUndefined, withFix } from "../../base/errors.ts";
+import { asAgentError, withFix } from "../../base/errors.ts";
 import { info, warning, type Note } from "../../base/log.ts";
 import { variable, type Env } from "../../base/sourced.ts";
-import { DECIDES_THE_JOB, readEnvFile } from "../../settings/env-file.ts";
+import type { Disk } from "../../settings/disk.ts";
+import { DECIDES_THE_JOB, parseEnvFile } from "../../settings/env-file.ts";
 import type { RemoteVariables } from "../launcher.ts";
 
 /** DeepSpeed's inner launcher sets these for each worker, whatever the file says. */
 const SET_BY_LAUNCHER = /^(LOCAL|CROSS)_(RANK|SIZE)$|_VISIBLE_DEVICES$/;
 
 /** Undefined without such a file. The working folder's file wins over the home folder's. */
-export function readDeepspeedEnv(env: Env, cwd: string): RemoteVariables | undefined {
+export async function readDeepspeedEnv(env: Env, disk: Disk): Promise<RemoteVariables | undefined> {
+  const cwd = disk.resolve(".");
   const name = variable(env, "DS_ENV_FILE")?.value ?? ".deepspeed_env";
   const places = new Set([env.HOME ?? "/root", cwd].map((folder) => path.resolve(folder, name)));
-  const files = [...places].filter((file) => orUndefined(() => statSync(file).isFile()));
-  if (files.length === 0) return undefined;
+  const read: RemoteVariables[] = [];
+  for (const file of places)
+    if ((await disk.ask(file, stat))?.isFile()) read.push(await readOne(file, env, disk));
+  if (read.length === 0) return undefined;
 
-  const read = files.map((file) => readOne(file, env));
   const added = read.reduce<Env>((all, each) => ({ ...all, ...each.env }), {});
   // DeepSpeed's ssh path also lets the workers import from the working folder.
   const pythonPath = [added.PYTHONPATH ?? env.PYTHONPATH, cwd].filter(Boolean).join(":");
@@ -25,11 +28,12 @@ export function readDeepspeedEnv(env: Env, cwd: string): RemoteVariables | undef
 }
 
 /** A file that can't be used only warns, since the job may not need it. */
-function readOne(file: string, env: Env): RemoteVariables {
+async function readOne(file: string, env: Env, disk: Disk): Promise<RemoteVariables> {
   const unused = (text: string): RemoteVariables => ({ env: {}, notes: [warning(text)] });
   let variables: Env;
   try {
-    const read = readEnvFile({ value: file, source: "DeepSpeed's variables" });
+    const text = await disk.readText({ value: file, source: "DeepSpeed's variables" });
+    const read = parseEnvFile(text, file);
     // accelerate's ssh path appends the whole environment of each run to this file.
     if (read.isSaved || "ACCELERATE_USE_DEEPSPEED" in read.variables) {
       const problem = `${file} is not used, since it holds the whole environment of an earlier run`;

@@ -1,8 +1,8 @@
-import { existsSync } from "node:fs";
 import path from "node:path";
 import { usageError } from "../../base/errors.ts";
 import type { Sourced } from "../../base/sourced.ts";
-import { readUserFile } from "../../settings/files.ts";
+import type { Disk } from "../../settings/disk.ts";
+import { notUtf8, UNDECODED } from "../../settings/text.ts";
 import type { StatedJob, Launch } from "../launcher.ts";
 
 export function hostfileOf({ hostfilePath, workFolder }: Launch): string {
@@ -14,28 +14,28 @@ export function formatHostfile({ labels, processesPerNode }: Launch): string {
 }
 
 /** Reads what the line's --hostfile says about the job, unless the agent itself writes it. */
-export function readHostfile(
+export async function readHostfile(
   option: Sourced<string> | undefined,
-  cwd: string,
+  disk: Disk,
   ownHostfile?: string,
-): StatedJob {
+): Promise<StatedJob> {
   if (!option) return {};
-  const file = path.resolve(cwd, option.value);
-  if (ownHostfile !== undefined && file === path.resolve(cwd, ownHostfile)) return {};
-  if (!existsSync(file)) {
+  const file = disk.resolve(option.value);
+  if (ownHostfile !== undefined && file === disk.resolve(ownHostfile)) return {};
+  if (!(await disk.has(file))) {
     throw usageError(
       `${option.source} names ${option.value}, which does not exist; DeepSpeed would train alone`,
       `remove that option, or have trainagent write the file: --hostfile-path ${option.value}`,
     );
   }
-  const rows = readUserFile({ ...option, value: file })
-    .split("\n")
-    .flatMap((line, index) => {
-      if (/^\s*(#|$)/.test(line)) return [];
-      const [, host, slots] = /^\s*(\S+)\s+slots=(\d+)/.exec(line) ?? [];
-      if (host !== undefined && slots !== undefined) return [{ host, slots }];
-      throw usageError(`${file}, line ${index + 1}: not a host`, "write it as NAME slots=8");
-    });
+  const text = await disk.readText({ ...option, value: file });
+  const rows = text.split("\n").flatMap((line, index) => {
+    if (/^\s*(#|$)/.test(line)) return [];
+    if (line.replace(/#.*/, "").includes(UNDECODED)) throw notUtf8(file, index + 1);
+    const [, host, slots] = /^\s*(\S+)\s+slots=(\d+)/.exec(line) ?? [];
+    if (host !== undefined && slots !== undefined) return [{ host, slots }];
+    throw usageError(`${file}, line ${index + 1}: not a host`, "write it as NAME slots=8");
+  });
   const [slots, ...otherSlots] = new Set(rows.map((row) => row.slots));
   if (slots === undefined) {
     throw usageError(

@@ -2,7 +2,7 @@ import { usageError } from "../../base/errors.ts";
 import { sourced, type Sourced } from "../../base/sourced.ts";
 import { isOlderVersion } from "../../base/text.ts";
 import { EXPORTED } from "../../settings/load.ts";
-import type { Launch, Launcher, LauncherLine, Option, StatedJob } from "../launcher.ts";
+import type { Launch, Launcher, LauncherLine, Option } from "../launcher.ts";
 import { hasOption, missingOptions, optionValue, toArgv, withoutOptions } from "../line.ts";
 import { readDeepspeedEnv } from "./env-file.ts";
 import { namesEveryNode, parseFilter } from "./filter.ts";
@@ -58,8 +58,8 @@ export const deepspeed: Launcher = {
   ],
   needsInstallation: true,
 
-  statements(line, cwd, ownHostfile) {
-    const hostfile = readHostfile(optionValue(line, "hostfile"), cwd, ownHostfile);
+  async statements(line, disk, ownHostfile) {
+    const hostfile = await readHostfile(optionValue(line, "hostfile"), disk, ownHostfile);
     // -1 is DeepSpeed's way to say "not given".
     const given = (name: string): Sourced<string> | undefined => {
       const option = optionValue(line, name);
@@ -87,9 +87,10 @@ export const deepspeed: Launcher = {
   },
 
   // Without --master_addr it takes the hostfile's first host.
-  fallbacks: (line, _, cwd) => ({
-    masterAddr: firstHost(readHostfile(optionValue(line, "hostfile"), cwd)),
-  }),
+  async fallbacks(line, _, disk) {
+    const { hosts } = await readHostfile(optionValue(line, "hostfile"), disk);
+    return { masterAddr: hosts && sourced(hosts.value[0], hosts.source) };
+  },
 
   preferences(line) {
     const include = optionValue(line, "include");
@@ -98,9 +99,9 @@ export const deepspeed: Launcher = {
     return { stated: { nodeCount: { value: "1", source: include.source } } };
   },
 
-  remoteVariables(line, env, cwd) {
+  remoteVariables(line, env, disk) {
     const avoidsSsh = hasOption(line, "no_ssh") || line.program.includes(INNER_LAUNCHER);
-    return avoidsSsh ? undefined : readDeepspeedEnv(env, cwd);
+    return avoidsSsh ? undefined : readDeepspeedEnv(env, disk);
   },
 
   devices(line, { rank, labels }, available) {
@@ -175,9 +176,6 @@ export const deepspeed: Launcher = {
     noise: /\[(launch|runner)\.py:\d+/,
   },
 };
-
-const firstHost = ({ hosts }: StatedJob): Sourced<string> | undefined =>
-  hosts && sourced(hosts.value[0], hosts.source);
 
 function whyInnerLauncher(line: LauncherLine, launch: Launch): string | undefined {
   const version = launch.installation?.version;

@@ -27,7 +27,7 @@ const identity = v.object({
   /** The attempt that this node would start. A pod that was replaced says 0. */
   attempt: count,
   /** How many of the restarts before it no longer count, because of --restart-reset. */
-  earnedRestarts: v.optional(count, 0),
+  earnedRestarts: count,
   facts,
   /** With --hold, a digest of the command. */
   heldWork: v.nullable(name),
@@ -52,7 +52,7 @@ const hello = v.object({
   instance: name,
   waitedMs: count,
   /** The cluster's DNS has hidden node 0's name from this node, or given an old address. */
-  isDnsBehind: v.optional(v.boolean(), false),
+  isDnsBehind: v.boolean(),
 });
 export type Hello = v.InferOutput<typeof hello>;
 
@@ -67,18 +67,18 @@ const policy = v.object({
   maxRestarts: count,
   peerTimeoutMs: timeoutOrOff,
   hangTimeoutMs: timeoutOrOff,
-  restartResetMs: v.optional(timeoutOrOff, null),
+  restartResetMs: timeoutOrOff,
 });
 export type Policy = v.InferOutput<typeof policy>;
 
 const go = v.object({
   type: v.literal("go"),
   attempt: count,
-  earnedRestarts: v.optional(count, 0),
+  earnedRestarts: count,
   policy,
   leaderName: name,
   /** True if any node got a stale DNS answer for node 0. Every command then gets its address. */
-  isDnsBehind: v.optional(v.boolean(), false),
+  isDnsBehind: v.boolean(),
 
   reconnect: v.nullable(v.object({ port: v.pipe(count, v.maxValue(65_535)), secret: name })),
   warnings: list(text(1000), MAX_WARNINGS),
@@ -137,7 +137,8 @@ export const EMPTY_IDENTITY: Identity = {
 
 /** Makes a hello, cut to size as the receiver will cut it, so both sides compare the same text. */
 export function makeHello(own: Identity, instance: string): Hello {
-  return v.parse(hello, { ...own, type: "hello", protocol: PROTOCOL, instance, waitedMs: 0 });
+  const first = { instance, waitedMs: 0, isDnsBehind: false };
+  return v.parse(hello, { ...own, ...first, type: "hello", protocol: PROTOCOL });
 }
 
 export function readHello(message: unknown): Hello | undefined {

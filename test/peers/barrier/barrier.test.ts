@@ -316,7 +316,9 @@ describe("a node that can't train tells the others", () => {
   test("when its env script fails, for as long as it holds", async () => {
     const { node } = await loopbackJob(2);
     const args = ["--hold-on-failure", "--env-script", "missing.sh", ...TRAIN];
-    await node(1, args).printed("telling the other nodes, for up to 30m[^]*holding");
+    const failed = node(1, args);
+    await failed.printed("holding");
+    await failed.printed("telling the other nodes, for up to 30m");
     await expectAllEnd([node(0, TRAIN)], 202, /node 1 .* can't train: missing.sh/);
   });
 
