@@ -24,19 +24,16 @@ export function readCounts(claims: RawClaim[], line: LauncherLine | undefined, p
   const decider = ranked.find(({ precedence }) => precedence === "line") ?? ranked[0];
   const range = rangeOf(decider);
   const reachesTorchrun = decider?.precedence === "line" || decider?.source === "PET_NNODES";
-  if (!decider || !range || !reachesTorchrun) return { claims, elastic: false, problems: [] };
+  const problems: string[] = [];
+  if (!decider || !range || !reachesTorchrun) return { claims, elastic: false, problems };
 
   const canMeet = LAUNCHERS.some((each) => each.canMeetElastically?.(line, pod.container.env));
   const least = { ...decider, value: range.least };
   if (!canMeet && range.least === range.most) {
-    return {
-      claims: ranked.map((each) => (each === decider ? least : each)),
-      elastic: false,
-      problems: [],
-    };
+    const asOneNumber = ranked.map((each) => (each === decider ? least : each));
+    return { claims: asOneNumber, elastic: false, problems };
   }
 
-  const problems: string[] = [];
   if (!canMeet || range.least > range.most || range.most > MAX_NODES) {
     const fix = `write it as MIN:MAX, up to ${MAX_NODES}, with --rdzv_backend=c10d and --rdzv_endpoint, or as one number`;
     problems.push(withFix(`the node count ${describe(decider)} is not a usable range`, fix));

@@ -1,5 +1,4 @@
 import type { Sourced } from "../base/sourced.ts";
-import { range } from "../base/text.ts";
 import type { Command } from "../launchers/command.ts";
 import type { Settings } from "../settings/declaration.ts";
 import type { Pod } from "./pod.ts";
@@ -45,20 +44,6 @@ export interface Platform {
 export function listedHosts(hosts: Sourced<string[]> | undefined, count?: Fact): PlatformFacts {
   const length = hosts && { ...hosts, value: hosts.value.length };
   return { hosts: () => hosts, nodeCount: count ?? length, again: { nodeCount: length } };
-}
-
-/** The facts of pods named `<prefix>-<n>` behind a headless Service. */
-export function numberedPods(pod: Pod, prefix: string | undefined): PlatformFacts {
-  const service = prefix === undefined ? undefined : pod.serviceOf(prefix);
-  const names = (count: number): string[] =>
-    range(count).map((n) => `${prefix}-${n}.${service?.value}`);
-  const hint = "TRAINAGENT_SERVICE to the name of the pods' headless Service";
-  return {
-    jobId: pod.fromName(prefix),
-    hosts: (count) =>
-      service && { value: names(count), source: `${pod.name?.source} and ${service.source}` },
-    hints: { masterAddr: `set ${pod.name ? hint : `POD_NAME, and ${hint}`}` },
-  };
 }
 
 /** The facts of a platform that speaks to torchrun through its PET_ variables. */

@@ -63,9 +63,8 @@ export function resolveTopology(input: TopologyInput): { topology: Topology; not
     ...more,
   ];
 
-  const alone =
-    platform.value === "single" ? byDefault(1) : claim("default", facts.defaultNodeCount);
-  const counts = readCounts(claimsFor("nodeCount", alone), command.line, pod);
+  const countFallback = claim("default", facts.defaultNodeCount);
+  const counts = readCounts(claimsFor("nodeCount", countFallback), command.line, pod);
   const { elastic } = counts;
   resolver.problems.push(...counts.problems);
   const nodeCount = resolver.resolve(

@@ -8,9 +8,8 @@ import type { Settings } from "../settings/declaration.ts";
 import { didYouMean, nearestName } from "../settings/nearest.ts";
 import type { RawClaim } from "./claims.ts";
 import { torchrunVariables, type PlatformFacts, type Platform } from "./platform.ts";
-import { conventions, generic } from "./platforms/generic.ts";
+import { conventions, generic, single } from "./platforms/generic.ts";
 import { PLATFORMS } from "./platforms/index.ts";
-import { single } from "./platforms/single.ts";
 import type { Pod } from "./pod.ts";
 
 export type FieldName = "nodeRank" | "nodeCount" | "processesPerNode" | "masterAddr" | "masterPort";
