@@ -3,7 +3,7 @@ import { isSetting, variable } from "../base/sourced.ts";
 import { formatRanges, plural } from "../base/text.ts";
 import { goodReading, vendorOf, VENDORS } from "../probe/accelerator.ts";
 import type { Device, Fault } from "../probe/vendor.ts";
-import { fail, ok, warn, type CheckFunction } from "./check.ts";
+import { advise, fail, ok, warn, type CheckFunction } from "./check.ts";
 
 // Drivers take some memory for themselves: an idle Ascend 910B shows 3 of 32 GB.
 const MAX_IDLE_MEMORY_SHARE = 0.15;
@@ -117,7 +117,7 @@ export const checkProcessCount: CheckFunction = ({ accelerator: { visible }, job
   // Kubeflow counts only resources that have "gpu" in their name, and else says 1.
   if (spare > 0 && stated?.precedence === "platform" && stated.source === "PET_NPROC_PER_NODE") {
     const fix = `to use them all, set --processes-per-node ${visible.devices.length}`;
-    return { ...warn(`${seen}, so ${plural(spare, "device")} will be idle`, fix), isAdvice: true };
+    return advise(`${seen}, so ${plural(spare, "device")} will be idle`, fix);
   }
   if (spare >= 0) return ok(seen);
 
@@ -141,7 +141,8 @@ export const checkMemory: CheckFunction = ({ accelerator: { inventory, visible }
     return isMeasured ? ok("the devices' memory is free") : undefined;
   }
   if (doctor) return ok(`${seen}, which is normal beside a running job`);
-  return warn(
+  // The last attempt's workers may still be ending.
+  return advise(
     `${seen} before the launch; unless it is freed, the job may run out`,
     `look for leftover processes with ${vendor.tool} on the host, or ask for devices that are not shared`,
   );

@@ -6,8 +6,7 @@ import { torchrun } from "../launchers/torchrun/index.ts";
 import { goodReading, vendorOf } from "../probe/accelerator.ts";
 import { fail, warn, type Finding, type CheckInput } from "./check.ts";
 import { commandFingerprint, digest } from "./command-fingerprint.ts";
-import { fabricOf, linkName } from "./fabric.ts";
-import { variablesFor, type Library } from "./nccl.ts";
+import { fabricOf, linkName, variablesFor, type Library } from "./nccl.ts";
 
 export type NodeFacts = Record<string, string>;
 

@@ -25,7 +25,7 @@ export interface Finding {
   status: "ok" | "warn" | "fail" | "skip";
   message: string;
   fix: string | null;
-  /** True for a warning about what may well be meant, which `--strict` lets pass. */
+  /** True for a warning about what may well be meant or soon pass, which `--strict` lets pass. */
   isAdvice?: true;
 }
 
@@ -37,14 +37,13 @@ export type CheckFunction = (input: CheckInput) => Finding | undefined;
 
 export interface Check {
   id: string;
-  /** What it warns of may be the last attempt's workers ending, so `--strict` lets it pass. */
-  isTransient?: true;
   run: CheckFunction;
 }
 
 export const ok = (message: string): Finding => ({ status: "ok", message, fix: null });
 export const skip = (message: string): Finding => ({ status: "skip", message, fix: null });
 export const warn = (message: string, fix: string): Finding => ({ status: "warn", message, fix });
+export const advise: typeof warn = (message, fix) => ({ ...warn(message, fix), isAdvice: true });
 export const fail = (message: string, fix: string): Finding => ({ status: "fail", message, fix });
 
 export function hasPeers({ job }: CheckInput): boolean {

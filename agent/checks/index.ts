@@ -20,7 +20,7 @@ export const CHECKS: readonly Check[] = [
   { id: "accelerator-toolkit", run: accelerator.checkToolkit },
   { id: "accelerator-visibility", run: accelerator.checkVisibility },
   { id: "accelerator-processes", run: accelerator.checkProcessCount },
-  { id: "accelerator-memory", run: accelerator.checkMemory, isTransient: true },
+  { id: "accelerator-memory", run: accelerator.checkMemory },
   { id: "nccl-socket-ifname", run: (input) => checkInterface("nccl", input) },
   { id: "nccl-ib-hca", run: checkHcaFilter },
   { id: "nccl-transport", run: checkTransport },
@@ -38,7 +38,7 @@ export const CHECKS: readonly Check[] = [
   { id: "memlock", run: checkMemlock },
   { id: "cpus", run: checkCpus },
   paths,
-  { id: "master-port", run: checkMasterPort, isTransient: true },
+  { id: "master-port", run: checkMasterPort },
   { id: "launcher", run: checkLauncher },
   { id: "pytorch", run: checkPytorch },
 ];
@@ -79,12 +79,12 @@ export function runChecks(input: CheckInput): CheckResult[] {
 
 /** Applies `--skip-check` and `--strict`. */
 export function asResult(
-  { id, isTransient }: Omit<Check, "run">,
+  { id }: Pick<Check, "id">,
   { status, message, fix, isAdvice }: Finding,
   settings: Settings,
 ): CheckResult {
   if (isSkipped(id, settings)) return { id, ...skip(`left out by ${settings.skipCheck?.source}`) };
-  const isStrict = settings.strict.value && !isTransient && !isAdvice;
+  const isStrict = settings.strict.value && !isAdvice;
   return {
     id,
     status: status === "warn" && isStrict ? "fail" : status,

@@ -1,7 +1,7 @@
 // Checks of the container's resource limits.
 import { plural } from "../base/text.ts";
 import { mayHavePeers, ok, showSize, skip, warn, type CheckFunction } from "./check.ts";
-import { fabricOf } from "./fabric.ts";
+import { fabricOf } from "./nccl.ts";
 
 const MIB = 2 ** 20;
 const ENOUGH_SHM_MIB = 1024;

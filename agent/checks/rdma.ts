@@ -1,4 +1,5 @@
 // Checks that NCCL can use the node's InfiniBand or RoCE ports.
+import { groupBy } from "../base/lists.ts";
 import { plural } from "../base/text.ts";
 import type { Gid, RdmaPort } from "../probe/rdma.ts";
 import {
@@ -13,8 +14,7 @@ import {
   type CheckInput,
   type Finding,
 } from "./check.ts";
-import { fabricOf, linkName } from "./fabric.ts";
-import { ncclNumber } from "./nccl.ts";
+import { fabricOf, linkName, ncclNumber } from "./nccl.ts";
 
 const SLOW_TCP = "between nodes NCCL will silently use TCP, which is far slower";
 const GRANT_FIX =
@@ -48,22 +48,16 @@ export const checkTransport: CheckFunction = (input) => {
   if (selected.length === 0) {
     // A filter that selects nothing is nccl-ib-hca's finding.
     if (filter) return undefined;
-    if (named.length > 0)
-      return withoutRdma(
-        input,
-        `no RDMA port is active (${showPorts(named)})`,
-        "have the links looked at",
-      );
+    const seen = `no RDMA port is active (${showPorts(named)})`;
+    if (named.length > 0) return withoutRdma(input, seen, "have the links looked at");
     return isRequired
       ? withoutRdma(input, "this node has no RDMA port", GRANT_FIX)
       : ok("no RDMA port: between nodes NCCL will use TCP, or a plug-in");
   }
-  if (missing === "device files")
-    return withoutRdma(
-      input,
-      `no /dev/infiniband/uverbs* gives access to ${showPorts(selected)}`,
-      GRANT_FIX,
-    );
+  if (missing === "device files") {
+    const seen = `no /dev/infiniband/uverbs* gives access to ${showPorts(selected)}`;
+    return withoutRdma(input, seen, GRANT_FIX);
+  }
   if (missing === "library") {
     // Only a warning: a Python environment can bring its own copy.
     const fix = "install libibverbs1 and ibverbs-providers (or rdma-core) in the image";
@@ -78,15 +72,13 @@ export const checkPorts: CheckFunction = (input) => {
   if (!fabric?.selected.length || fabric.offBecause || !mayHavePeers(input)) return undefined;
   const { selected, named, filter } = fabric;
 
-  const kinds = [...new Set(selected.map(linkName))]
-    .map((name) => ({ name, ports: selected.filter((port) => linkName(port) === name) }))
-    .sort((a, b) => b.ports.length - a.ports.length);
+  const kinds = groupBy(selected, linkName).sort((a, b) => b.length - a.length);
   if (kinds.length > 1) {
     // Not a failure: NCCL may never pick the odd port, which is often a slower one for storage.
-    const seen = kinds.map(({ name, ports }) => `${name} (${showPorts(ports)})`).join(" and ");
+    const seen = kinds.map((ports) => `${linkName(ports[0])} (${showPorts(ports)})`).join(" and ");
     return warn(
       `the ports mix ${seen}; NCCL fails if it joins two kinds`,
-      `set NCCL_IB_HCA="=${showPorts(kinds[0]?.ports ?? [])}"`,
+      `set NCCL_IB_HCA="=${showPorts(kinds[0] ?? [])}"`,
     );
   }
 
@@ -114,12 +106,10 @@ export const checkGidIndex: CheckFunction = (input) => {
 
   const flawOn = ({ gids }: RdmaPort): string | undefined =>
     flawOf(gids?.find((gid) => gid.index === index));
-  const flaws = [...new Set(ports.flatMap((port) => flawOn(port) ?? []))];
-  if (flaws.length === 0) return ok(`${showSetting(setting)}: a routable address on each port`);
+  const flawed = groupBy(ports.filter(flawOn), flawOn);
+  if (flawed.length === 0) return ok(`${showSetting(setting)}: a routable address on each port`);
 
-  const where = flaws.map(
-    (flaw) => `${flaw} on ${showPorts(ports.filter((port) => flawOn(port) === flaw))}`,
-  );
+  const where = flawed.map((alike) => `${flawOn(alike[0])} on ${showPorts(alike)}`);
   // A port whose table was not read is on InfiniBand, or may have the slot.
   const others = fabric.selected.filter((port) => !ports.includes(port));
   const isEmptyOnAll = others.length === 0 && ports.every((port) => flawOn(port) === EMPTY);

@@ -2,7 +2,8 @@
 import { splitFixes } from "../base/errors.ts";
 import { describe } from "../base/sourced.ts";
 import { likelyCauses, type Symptom } from "./barrier-hints.ts";
-import { hasPeers, isLoopback, ok, skip, warn, type CheckFunction, type Finding } from "./check.ts";
+import { advise, hasPeers, isLoopback, ok, skip, warn } from "./check.ts";
+import type { CheckFunction, Finding } from "./check.ts";
 
 /** A missing topology only warns, since the launcher's line may yet supply it. */
 export const checkTopology: CheckFunction = ({ job, doctor }) => {
@@ -52,7 +53,8 @@ export const checkMasterPort: CheckFunction = ({ job, isPortTaken, doctor }) => 
   const port = `port ${describe(job.topology.masterPort)}`;
   if (!isPortTaken) return ok(`${port} is free`);
   if (doctor) return ok(`${port} is in use, which is normal beside a running job`);
-  return warn(
+  // The last attempt's workers may still be ending.
+  return advise(
     `${port} is in use; a launcher that needs it will fail with EADDRINUSE`,
     "end what holds it (with hostNetwork, maybe another job), or set --master-port",
   );
