@@ -5,10 +5,9 @@ import path from "node:path";
 import { setImmediate } from "node:timers/promises";
 import { WebSocket } from "ws";
 import { range } from "../agent/base/text.ts";
-import { median } from "../agent/cluster-test/pairs.ts";
 import { arrive, TOKEN } from "./peer.ts";
 import { AGENT, freePort, killAll, Run } from "./processes.ts";
-import { atMost, ms, type Row } from "./table.ts";
+import { atMost, median, ms, type Row } from "./table.ts";
 
 const SIZES = [256, 1024, 4096];
 const ROUNDS = 3;

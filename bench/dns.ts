@@ -4,7 +4,6 @@ import { existsSync, writeFileSync } from "node:fs";
 import path from "node:path";
 import { range } from "../agent/base/text.ts";
 import { deferred, pause, within } from "../agent/base/waiting.ts";
-import { median } from "../agent/cluster-test/pairs.ts";
 import {
   ADD_BRIDGE,
   balanceOver,
@@ -15,6 +14,7 @@ import {
   type HeadlessService,
 } from "../test/support/coredns.ts";
 import { AGENT, killAll, Run, scratch, TORCH_BIN, type Variables } from "./processes.ts";
+import { median } from "./table.ts";
 
 const COREDNS = path.resolve(TORCH_BIN, "../../coredns/bin/coredns");
 const PATH = "/usr/sbin:/usr/bin:/sbin:/bin";

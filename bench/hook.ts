@@ -4,9 +4,8 @@ import { openSync, readdirSync, readFileSync, writeFileSync, writeSync } from "n
 
 import path from "node:path";
 import { pause } from "../agent/base/waiting.ts";
-import { median } from "../agent/cluster-test/pairs.ts";
 import { AGENT, agents, freePort, killAll, Run, scratch, startAll, WORKER } from "./processes.ts";
-import { atMost, inTurns, under, type Row } from "./table.ts";
+import { atMost, inTurns, median, under, type Row } from "./table.ts";
 
 const STEPS = path.resolve("bench/hook/steps.py");
 const BATCHES = 200;

@@ -1,4 +1,4 @@
-import { median } from "../agent/cluster-test/pairs.ts";
+import { quantile } from "../agent/base/lists.ts";
 
 export interface Row {
   measure: string;
@@ -10,6 +10,8 @@ export interface Row {
   /** Absent where there is no target. */
   holds?: boolean;
 }
+
+export const median = (values: readonly number[]): number => quantile(values, 0.5);
 
 /** The median of each trial. They take turns, so that a busy moment hits all alike. */
 export async function inTurns(

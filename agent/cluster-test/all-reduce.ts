@@ -73,11 +73,7 @@ export class AllReduceProcess {
     return { ...(await this.request({ type: "round", ...round })), network: this.network };
   }
 
-  private request(request: {
-    type: "store" | "round";
-    port: number;
-    seconds: number;
-  }): Promise<RoundResult> {
+  private request(request: { type: string; port: number; seconds: number }): Promise<RoundResult> {
     this.lastErrorLine = "";
     this.requests.write(`${JSON.stringify(request)}\n`);
     return this.nextAnswer(1000 * request.seconds + CLEAN_UP_MS);

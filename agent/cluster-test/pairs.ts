@@ -39,12 +39,6 @@ export function bestBandwidths(pairs: readonly Trial[]): Map<number, number> {
   return best;
 }
 
-/** Takes the higher of two middle values, since the test looks for slow nodes. */
-export function median(values: Iterable<number>): number {
-  const sorted = [...values].sort((a, b) => a - b);
-  return sorted[Math.floor(sorted.length / 2)] ?? 0;
-}
-
 /** A node is to blame if it did badly even with a partner that did well with another. */
 export function blame(pairs: readonly Trial[], didWell: (node: number) => boolean): number[] {
   const blamed = pairs

@@ -1,4 +1,5 @@
 // The evidence is worded here, once, and all nodes print the same text.
+import { quantile } from "../base/lists.ts";
 import { describeGroups, groupRanks, nameNodes } from "../base/rank-groups.ts";
 import { plural, range } from "../base/text.ts";
 import { findSignature, matchSignature, type Signature } from "../blame/signatures.ts";
@@ -7,7 +8,7 @@ import { fail, ok, skip, warn, type Finding } from "../checks/check.ts";
 import { AGREEMENT, asResult, CLUSTER_CHECKS } from "../checks/index.ts";
 import type { Settings } from "../settings/declaration.ts";
 import { MAX_BAD_NODES, type BadNode, type ClusterResult } from "./messages.ts";
-import { bestBandwidths, blame, median, type Trial } from "./pairs.ts";
+import { bestBandwidths, blame, type Trial } from "./pairs.ts";
 import type { Evidence } from "./rounds.ts";
 
 /** Below this share of the usual bandwidth a node is slow. Gloo's also depends on idle CPUs. */
@@ -158,7 +159,7 @@ function judgeSpeed(
     return isOnePair ? [skip("it takes a third node to tell whether one is slow")] : [];
   }
   const best = bestBandwidths(worked);
-  const usual = median(best.values());
+  const usual = quantile([...best.values()], 0.5);
   const slow = blame(worked, (node) => (best.get(node) ?? 0) >= share * usual);
   if (slow.length === 0) {
     const least = showRate(Math.min(...best.values()));

@@ -64,17 +64,13 @@ export async function testCluster(
   };
   const peers = new Peers();
   const announced = deferred<ClusterResult>();
-  // A node uses the address that has just worked, since DNS may still remember the name as missing.
-  const host = (): string =>
-    topology.nodeRank.value === 0
-      ? "127.0.0.1"
-      : (peers.links?.addressOf(0) ?? topology.masterAddr.value);
+  let host = "127.0.0.1";
   const ping = pingOf(roundMs + ANSWER_MS);
   peers.handlers
     .on(ping, () => null)
     .on(NODE_INFO, () => info)
     .on(roundOf(roundMs), (round) =>
-      allReduce.runRound({ ...round, host: host(), processes: info.processes }),
+      allReduce.runRound({ ...round, host, processes: info.processes }),
     )
     .on(RESULT, (result) => {
       // The response has to leave before this node closes its link.
@@ -108,7 +104,10 @@ export async function testCluster(
     if (barrier?.type !== "go") return barrierFailed(barrier);
     // The others must not hear of workers that a stop has killed as if they had failed.
     void aborted(init.signals.stop).then(() => peers.close());
-    return await (topology.nodeRank.value === 0 ? lead(barrier.names) : follow());
+    if (topology.nodeRank.value === 0) return await lead(barrier.names);
+    // The address has just worked, while DNS may still remember the name as missing.
+    host = barrier.masterIp ?? topology.masterAddr.value;
+    return await follow();
   } finally {
     await peers.close();
     await init.killProbes();

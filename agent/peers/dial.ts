@@ -26,14 +26,8 @@ export interface DialOptions {
 }
 
 /** A link on which both sides have proved themselves, or else why there is none. */
-export function dial({
-  address,
-  port,
-  key,
-  greeting,
-  signal,
-  expectedPeers = 0,
-}: DialOptions): Promise<Link | string> {
+export function dial(options: DialOptions): Promise<Link | string> {
+  const { address, port, key, greeting, signal, expectedPeers = 0 } = options;
   const endpoint = joinEndpoint(address, port);
   const socket = new WebSocket(`ws://${endpoint}/trainagent`, {
     ...SOCKET_OPTIONS,

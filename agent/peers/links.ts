@@ -48,10 +48,6 @@ export abstract class Links {
     return this.endpointFor(nodeRank).request(method, params);
   }
 
-  addressOf(nodeRank: number): string | undefined {
-    return this.byRank.get(nodeRank)?.address;
-  }
-
   /** To one node, or to all that this one has a link to. */
   send(message: object, to?: number): void {
     const links = to === undefined ? this.byRank.values() : [this.byRank.get(to)];
@@ -171,11 +167,8 @@ export class FollowerLinks extends Links {
     await pause(this.nodeRank * TRIAL_SPACING_MS, this.over.signal);
     for (let pauseMs = RETRY_MS; !this.over.signal.aborted; pauseMs *= 2) {
       const link = await this.call("trial");
-      link?.socket.terminate();
-      if (link)
-        return pauseMs > RETRY_MS
-          ? this.emit({ type: "port-tried", canReconnect: true })
-          : undefined;
+      if (link && pauseMs > RETRY_MS) this.emit({ type: "port-tried", canReconnect: true });
+      if (link) return link.socket.terminate();
       // Where the first link has gone too, it is node 0 that is at fault, not its port.
       if (await answersPing(this.first.socket))
         this.emit({ type: "port-tried", canReconnect: false });

@@ -73,24 +73,16 @@ export async function listen<Greeting>(
   server.on("upgrade", (request, connection, head) => {
     const nonce = makeNonce();
     nonces.set(request, nonce);
-    const { remoteAddress, localAddress } = request.socket;
-    const [address, ownAddress] = [remoteAddress, localAddress].map((each) =>
-      each?.replace(/^::ffff:/, ""),
-    );
+    const address = unmapped(request.socket.remoteAddress);
+    const ownAddress = unmapped(request.socket.localAddress);
     upgrader.handleUpgrade(request, connection, head, (socket) => {
       socket.on("error", () => socket.terminate());
       // The answers would pile up behind a stranger that reads none.
       socket.on("ping", () => unauthenticated.has(connection) && socket.terminate());
       socket.once("message", (data) => {
-        if (
-          receive(
-            decode(data as Buffer),
-            nonce,
-            { socket, connection, address, ownAddress },
-            options,
-          )
-        )
-          unauthenticated.delete(connection);
+        const link = { socket, connection, address, ownAddress };
+        const isAdmitted = receive(decode(data as Buffer), nonce, link, options);
+        if (isAdmitted) unauthenticated.delete(connection);
       });
     });
   });
@@ -112,6 +104,9 @@ export async function listen<Greeting>(
     },
   };
 }
+
+/** A listener on :: shows an IPv4 address in IPv6's form. */
+const unmapped = (address?: string): string | undefined => address?.replace(/^::ffff:/, "");
 
 function receive<Greeting>(
   message: unknown,

@@ -5,6 +5,7 @@ import { range } from "../../agent/base/text.ts";
 import { RESULT } from "../../agent/cluster-test/messages.ts";
 import { judge } from "../../agent/cluster-test/result.ts";
 import { Rounds } from "../../agent/cluster-test/rounds.ts";
+import { Channel } from "../../agent/peers/gather.ts";
 import { SOCKET_OPTIONS } from "../../agent/peers/wire.ts";
 import { parse } from "../../agent/rpc/schemas.ts";
 import { byId, inContainer } from "../support/container.ts";
@@ -28,9 +29,8 @@ async function simulate(nodeCount, bandwidth, { own = {}, silent = [], args = []
   }
   const rounds = [];
   const log = { info: (text) => rounds.push(text) };
-  const evidence = await new Rounds({ ask }, nodeCount, 1, log).gather(async () => ({
-    port: 1,
-  }));
+  const channel = new Channel({ nodeRank: 0, nodeCount, ask });
+  const evidence = await new Rounds(channel, nodeCount, 1, log).run(async () => ({ port: 1 }));
   const names = range(nodeCount).map((rank) => `pod-${rank}`);
   const verdict = judge(evidence, names, (await inContainer(args).readContext()).settings);
   const bad = verdict.cluster.badNodes.map(({ nodeRank, fault }) => `${nodeRank} ${fault}`);

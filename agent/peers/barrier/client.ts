@@ -1,4 +1,4 @@
-import { aborted, pause, within } from "../../base/waiting.ts";
+import { pause, unlessAborted, within } from "../../base/waiting.ts";
 import type { Symptom } from "../../checks/barrier-hints.ts";
 import { RETRY_MS } from "../dial.ts";
 import { MasterResolver } from "../dns/resolver.ts";
@@ -24,7 +24,7 @@ export type BarrierResult = End | (Go & BarrierLinks);
 export async function runBarrierClient(
   context: BarrierContext,
 ): Promise<BarrierResult | undefined> {
-  const { masterAddr, hello, token, signal, timeoutMs } = context;
+  const { masterAddr, hello, token, handlers, signal, timeoutMs } = context;
   const aboutMaster = (text: string): string => `missing: node 0 (${masterAddr}): ${text}`;
   const waitLog = new WaitLog(context, aboutMaster("no answer yet"));
   if (hello.failure !== null) waitLog.stop();
@@ -42,14 +42,9 @@ export async function runBarrierClient(
       });
       if (result.type === "end") return result;
       if (result.type === "go") {
-        const links = new FollowerLinks(
-          result.link,
-          hello.nodeRank,
-          result.reconnect,
-          token,
-          context.handlers,
-        );
-        return { ...result, links, names: [result.leaderName], masterIp: result.link.address };
+        const { link, reconnect, leaderName } = result;
+        const links = new FollowerLinks(link, hello.nodeRank, reconnect, token, handlers);
+        return { ...result, links, names: [leaderName], masterIp: link.address };
       }
       symptom = result.type === "unresolved" ? "unresolved" : "unanswered";
       // A node that is turned away keeps trying, since a stale DNS record can lead to another job.
@@ -60,7 +55,7 @@ export async function runBarrierClient(
     }
     return undefined;
   };
-  const heard = await within(timeoutMs, Promise.race([keepConnecting(), aborted(signal)]));
+  const heard = await within(timeoutMs, unlessAborted(keepConnecting(), signal));
   waitLog.stop();
   if (signal.aborted && !heard) return undefined;
   const decision = heard ?? timedOut(context, waitLog.latest, symptom);

@@ -25,11 +25,11 @@ interface Member extends Link {
 export class Roster {
   /** The ranks whose node was here and has left at least once. */
   readonly ranksThatLeft = new Set<number>();
+  readonly everyRankHeard = deferred<undefined>();
   private readonly members = new Map<number, Member>();
   /** Every link of this job, whether or not it holds a rank. */
   private readonly links = new Set<WebSocket>();
   private readonly ranksHeard = new Set([0]);
-  private readonly everyRankHeard = deferred<undefined>();
   /** The nodes whose process count is not node 0's. The job ends even if they leave again. */
   private readonly mismatched: Peer[] = [];
   private pendingTasks = 0;
@@ -102,10 +102,6 @@ export class Roster {
     for (const { socket } of this.members.values()) send(socket, news);
   }
 
-  allRanksHeard(): Promise<undefined> {
-    return this.everyRankHeard.promise;
-  }
-
   /** Resolves when all links have closed. A node closes its link once it has the decision. */
   async allHungUp(): Promise<void> {
     await Promise.all(
@@ -133,7 +129,7 @@ export class Roster {
   /** Ends the barrier after a wait for more nodes, since two can't tell which one is odd. */
   private async endOnMismatch(peer: Peer): Promise<void> {
     this.mismatched.push(peer);
-    await within(GATHER_MS, this.allRanksHeard());
+    await within(GATHER_MS, this.everyRankHeard.promise);
     if (this.decision) return;
     const peers = [...this.peers(), ...this.mismatched];
     const heard = new Map(peers.map((peer) => [peer.nodeRank, peer]));

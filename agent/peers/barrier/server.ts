@@ -139,10 +139,10 @@ export class BarrierServer {
 
   private async broadcastEnd(decision: End): Promise<void> {
     const { hello, timeoutMs } = this.context;
-    if (hello.failure !== null) await within(timeoutMs, this.roster.allRanksHeard());
-    else if (["disagreement", "peer-failed"].includes(decision.reason) && this.listener) {
-      await within(LATECOMERS_MS, this.roster.allRanksHeard());
-    }
+    const allHeard = this.roster.everyRankHeard.promise;
+    if (hello.failure !== null) await within(timeoutMs, allHeard);
+    else if (["disagreement", "peer-failed"].includes(decision.reason) && this.listener)
+      await within(LATECOMERS_MS, allHeard);
     await within(HANG_UP_MS, this.roster.allHungUp());
   }
 

@@ -6,7 +6,6 @@ const REMINDER_EVERY_MS = 30_000;
 
 /** Logs whom a node waits for: changes soon, and repeats seldom, so as not to flood the log. */
 export class WaitLog {
-  latest: string;
   private printed: string | undefined;
   private printedAt = -Infinity;
   private readonly startedAt = performance.now();
@@ -14,10 +13,8 @@ export class WaitLog {
 
   constructor(
     private readonly context: BarrierContext,
-    initial: string,
-  ) {
-    this.latest = initial;
-  }
+    public latest: string,
+  ) {}
 
   update(text: string): void {
     this.latest = text;

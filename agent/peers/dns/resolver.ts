@@ -1,9 +1,10 @@
+import { lookup } from "node:dns/promises";
+import { errorCode } from "../../base/errors.ts";
 import { range } from "../../base/text.ts";
 import { within } from "../../base/waiting.ts";
 import { NO_ANSWER, queryAddresses, queryByPtr, queryBySrv, queryExistence } from "./queries.ts";
 import type { DnsAnswer } from "./queries.ts";
 import { searchFor, type Search } from "./search.ts";
-import { anyResolves, systemLookup } from "./system.ts";
 
 const ROUND_MS = { least: 250, perNode: 2, most: 2000 };
 /** Each query goes to a random replica, so a job sends this many to see every replica's cache. */
@@ -127,4 +128,23 @@ export class MasterResolver {
     });
     await within(EXTERNAL_MS, this.externalLookup);
   }
+}
+
+/** Looks a name up as any program does. A missing name gives no addresses; other failures throw. */
+async function systemLookup(host: string): Promise<string[]> {
+  try {
+    return (await lookup(host, { all: true })).map(({ address }) => address);
+  } catch (error) {
+    if (errorCode(error) === "ENOTFOUND") return [];
+    throw error;
+  }
+}
+
+/** Tries each name with a final dot, so that the search list can't make it one of the cluster's. */
+async function anyResolves(fullNames: string[]): Promise<boolean> {
+  for (const name of fullNames) {
+    const addresses = await systemLookup(`${name}.`).catch(() => []);
+    if (addresses.length > 0) return true;
+  }
+  return false;
 }
