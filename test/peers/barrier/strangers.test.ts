@@ -20,7 +20,7 @@ const HELLO = makeHello(
   { ...EMPTY_IDENTITY, name: "guest", nodeRank: 1, nodeCount: 2, processesPerNode: 1 },
   "i",
 );
-const REPORT = { type: "report", stage: "ended", idleMs: 0, canReconnect: true, stacks: [] };
+const REPORT = { type: "report", stage: "ended", canReconnect: true };
 const FAILURE = {
   kind: "failed",
   nodeRank: 1,
