@@ -3,3 +3,8 @@ declare module "*.py?raw" {
   const text: string;
   export default text;
 }
+
+interface ImportMeta {
+  /** The text of each file that matches, sorted by path. */
+  glob(pattern: string, options: object): Record<string, string>;
+}

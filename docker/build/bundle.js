@@ -1,5 +1,24 @@
+import { readdirSync, readFileSync } from "node:fs";
 import { build } from "esbuild";
 import { inDist, inProject } from "./paths.js";
+
+const readHook = (name) => readFileSync(inProject("agent/python", name), "utf8");
+
+/** esbuild lacks Vite's `import.meta.glob`, so the hook's files take the place of that call. */
+const hookSources = {
+  name: "hook-sources",
+  setup(builder) {
+    builder.onLoad({ filter: /agent\/python\/files\.ts$/ }, () => {
+      const names = readdirSync(inProject("agent/python"), { recursive: true }).sort();
+      const sources = names
+        .filter((name) => name.endsWith(".py"))
+        .map((name) => [name, readHook(name)]);
+      const literal = JSON.stringify(Object.fromEntries(sources));
+      const contents = readHook("files.ts").replace(/import\.meta\.glob\([^)]*\)/, () => literal);
+      return { contents, loader: "ts" };
+    });
+  },
+};
 
 /** Writes dist/trainagent.cjs, and gives the files that went into it. */
 export async function bundle() {
@@ -12,6 +31,7 @@ export async function bundle() {
     target: "node20",
     format: "cjs",
     loader: { ".py": "text" },
+    plugins: [hookSources],
     // The ES module of yargs 17 breaks the help's lines inside words.
     alias: { yargs: "./node_modules/yargs/index.cjs" },
     logLevel: "error",
