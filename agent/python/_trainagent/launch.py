@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import closing
 
 from .connection import Connection
 
 
 def ask_for_line(key: str, argv: list[str]) -> None:
     """Returns if the launcher is to run as it was typed."""
-    connection = Connection(key)
-    try:
+    with closing(Connection(key)) as connection:
         launch = {"argv": argv, "cwd": os.getcwd(), "env": dict(os.environ)}
         answer = connection.ask("launch", launch)
-    finally:
-        connection.close()
     if answer["type"] == "not-a-launch":
         return
     # What this launcher starts, such as an inner launcher or a worker's own, stays as typed.

@@ -13,6 +13,7 @@ import faulthandler
 import os
 import sys
 import warnings
+from contextlib import closing, suppress
 from time import monotonic, thread_time
 
 from . import stack
@@ -97,11 +98,8 @@ class Reporter:
             self._lock.release()
         traceback = None if error is None else _format(error)
         last_write = self._sampler.saves.last_write()
-        connection = Connection(self._key)
-        try:
+        with closing(Connection(self._key)) as connection:
             connection.tell("worker-end", {**end, "traceback": traceback, "lastWrite": last_write})
-        finally:
-            connection.close()
 
     def _run(self, delay: float) -> None:
         self._thread_id = get_native_id()
@@ -112,10 +110,8 @@ class Reporter:
                 # Most other processes have ended or run another program by then.
                 sleep(delay)
                 self._connection = Connection(self._key)
-                try:
+                with closing(self._connection):
                     self._serve(self._connection)
-                finally:
-                    self._connection.close()
             except Exception:
                 delay = RECONNECT_SECONDS
 
@@ -181,14 +177,12 @@ class Reporter:
 
     def _before_fork(self) -> None:
         """Python warns of a fork beside other threads. This thread alone must not cause that."""
-        try:
+        with suppress(Exception):
             if sys.version_info >= (3, 12) and len(os.listdir("/proc/self/task")) == 2:
                 warnings.filterwarnings("ignore", r"This process .* is multi-threaded")
-        except Exception:
-            pass
 
     def _after_fork(self) -> None:
-        try:
+        with suppress(Exception):
             self._is_fork_of_rank = has_default_group()
             if self._connection:
                 self._connection.close()
@@ -196,8 +190,6 @@ class Reporter:
             # Any other fork of a rank stays single-threaded, as unshare() and its like require.
             if not self._is_fork_of_rank or _is_forked_by_multiprocessing():
                 self._start_thread(IDLE_SECONDS)
-        except Exception:
-            pass
 
 
 # A fault in this thread must still reach its handler.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import closing
 
 from .. import KEY
 from ..connection import Connection
@@ -14,11 +15,8 @@ SETTINGS = " and ".join(["--save-on-stop"] * SAVES_ON_STOP + ["--auto-resume"] *
 
 def tell(method: str, params: object) -> bool:
     try:
-        connection = Connection(KEY)
-        try:
+        with closing(Connection(KEY)) as connection:
             connection.tell(method, params)
-        finally:
-            connection.close()
     except OSError:
         return False
     return True

@@ -12,16 +12,13 @@ import signal
 import sys
 import zipfile
 from functools import wraps
+from typing import Any
 
 from ..native import get_ident
 from ..stack import of_thread
 from . import files, note_trainer, resume
 from .agent import RESUMES, tell, warn
 from .stop import END_OF_EPOCH, END_OF_EVALUATION, END_OF_STEP, Stop
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 # The file that DeepSpeed and FSDP each write last into a checkpoint that is a folder.
 LAST_FILES = ("latest", "meta.pt")

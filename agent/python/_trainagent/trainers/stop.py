@@ -12,16 +12,13 @@ import os
 import signal
 import threading
 from contextlib import contextmanager
+from types import FrameType
+from typing import Any, Iterator, NoReturn
 
 from .. import KEY
 from ..connection import Connection
 from ..native import sleep, start_new_thread
 from .agent import SAVES_ON_STOP, say, tell
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from types import FrameType
-    from typing import Any, Iterator, NoReturn
 
 SIGNALS = (signal.SIGTERM, signal.SIGINT)
 POLL_SECONDS = 0.01

@@ -9,14 +9,11 @@ import re
 import sys
 from contextlib import ExitStack, contextmanager
 from functools import wraps
+from typing import Any, Callable, Iterator
 
 from . import files, note_trainer, resume
 from .agent import RESUMES, SETTINGS, tell, warn
 from .stop import END_OF_EPOCH, END_OF_STEP, Stop
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Callable, Iterator
 
 STATE_FILE = "trainer_state.json"
 INCOMPLETE_MARKER = "checkpoint-is-incomplete.txt"
