@@ -1,14 +1,13 @@
-import { withFix } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
-import { searchWithin } from "../base/pattern.ts";
+import { limitedSearch, type Search } from "./pattern.ts";
+import { openLineStart } from "./tail.ts";
 
 const MAX_LINE_BYTES = 4096;
 /** How often silence makes the agent look for output that went elsewhere: with a time-out, and without. */
 const CHECK_MS = { needed: 400, otherwise: 60_000 };
-/** An ordinary pattern such as `.*a.*b.*` can take minutes on one long line. */
-const PATTERN_MS = 100;
 /** Once progress is seen, the pattern rests, so that a flood of output costs little. */
 const REST_MS = 50;
+const TOO_SLOW = "the progress pattern is too slow on some output, which then counts as progress";
 
 export interface ProgressOptions {
   /** Output is measured even on a terminal, which the command then does not get. */
@@ -24,22 +23,20 @@ export class Activity {
   private progressAt = performance.now();
   private blockedAt = 0;
   private blockedWrites = 0;
-
   private redirected = { bytes: 0, readAt: performance.now() };
-  private hasWarned = false;
-  private readonly pattern: RegExp | undefined;
+  private readonly search: Search | undefined;
 
   /** `readRedirected` gives a count that changes when output goes to a file or into another program. */
   constructor(
     private readonly options: ProgressOptions | undefined,
     private readonly readRedirected: () => number,
-    private readonly log: Log,
+    log: Log,
   ) {
-    this.pattern = options?.pattern;
+    this.search = options?.pattern && limitedSearch(options.pattern, TOO_SLOW, log);
   }
 
   get idleMs(): number {
-    if (!this.pattern) this.checkRedirected();
+    if (!this.search) this.checkRedirected();
     const end = this.blockedWrites > 0 ? this.blockedAt : performance.now();
     return Math.max(0, end - this.progressAt);
   }
@@ -50,30 +47,19 @@ export class Activity {
     let restUntil = 0;
     return (chunk) => {
       const now = performance.now();
-      if (this.pattern) {
+      if (this.search) {
         if (now < restUntil) return;
         const bytes = Buffer.concat([openLine, chunk]);
-        const isProgress = this.matches(this.pattern, bytes.toString());
-        const lineStart = Math.max(bytes.lastIndexOf("\n"), bytes.lastIndexOf("\r")) + 1;
-        openLine = bytes.subarray(isProgress ? bytes.length : lineStart).subarray(-MAX_LINE_BYTES);
+        // A search that is cut short counts as a match, since it does not prove a hang.
+        const isProgress = this.search(bytes.toString()) !== -1;
+        const kept = isProgress ? bytes.length : openLineStart(bytes);
+        openLine = bytes.subarray(kept).subarray(-MAX_LINE_BYTES);
         if (!isProgress) return;
         // A pattern that is slow rests longer, so that it takes little of the agent's time.
         restUntil = now + Math.max(REST_MS, 5 * (performance.now() - now));
       }
       this.progressAt = this.blockedAt = now;
     };
-  }
-
-  /** A search that is cut short counts as a match, since it does not prove a hang. */
-  private matches(pattern: RegExp, text: string): boolean {
-    const index = searchWithin(PATTERN_MS, pattern, text);
-    if (index === undefined && !this.hasWarned) {
-      this.hasWarned = true;
-      const problem =
-        "the progress pattern is too slow on some output, which then counts as progress";
-      this.log.warning(withFix(problem, "leave out any .* at its start and end"));
-    }
-    return index !== -1;
   }
 
   private checkRedirected(): void {

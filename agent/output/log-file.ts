@@ -4,7 +4,7 @@ import { promisify } from "node:util";
 import { reasonOf } from "../base/errors.ts";
 import { makeFolders } from "../base/folders.ts";
 import { within } from "../base/waiting.ts";
-import { describeLoss, Sink } from "./sink.ts";
+import { Sink } from "./sink.ts";
 
 const MAX_PENDING_BYTES = 8 * 2 ** 20;
 const STALL_MS = 10_000;
@@ -30,12 +30,9 @@ export class LogFile {
   ) {
     const descriptor = inTurn(() => openToAppend(path));
     this.written = descriptor.catch((error: unknown) => this.giveUp(reasonOf(error)));
-    this.sink = new Sink(
-      descriptor,
-      (error) =>
-        !this.isGivenUp && warn(`the output is not kept in ${path} for now: ${reasonOf(error)}`),
-      (bytes) => warn(describeLoss(path, bytes)),
-    );
+    this.sink = new Sink(descriptor, path, warn, (reason) => {
+      if (!this.isGivenUp) warn(`the output is not kept in ${path} for now: ${reason}`);
+    });
   }
 
   async write(lent: Buffer): Promise<void> {
@@ -50,11 +47,8 @@ export class LogFile {
 
   async flushed(): Promise<void> {
     if (this.isGivenUp) return;
-    const isDone = await within(
-      STALL_MS,
-      this.written.then(() => true),
-    );
-    if (!isDone) this.giveUp("its disk does not keep up");
+    const done = this.written.then(() => true);
+    if (!(await within(STALL_MS, done))) this.giveUp("its disk does not keep up");
   }
 
   private giveUp(reason: string): void {

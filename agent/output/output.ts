@@ -1,9 +1,9 @@
 import { fstatSync } from "node:fs";
 import path from "node:path";
-import { orUndefined, reasonOf } from "../base/errors.ts";
+import { orUndefined } from "../base/errors.ts";
 import type { Level, Log } from "../base/log.ts";
 import { LogFile } from "./log-file.ts";
-import { describeLoss, Sink } from "./sink.ts";
+import { Sink } from "./sink.ts";
 
 export type StreamName = "stdout" | "stderr";
 
@@ -24,21 +24,13 @@ export class Output {
     warning: (text) => this.say("warning", text),
     error: (text) => this.say("error", (this.lastError = text)),
   };
-  private readonly stdout = new Sink(
-    1,
-    (error) => this.log.warning(`stdout is lost: ${reasonOf(error)}`),
-    (bytes) => this.log.warning(describeLoss("stdout", bytes)),
+  private readonly stdout = new Sink(1, "stdout", this.log.warning, (reason) =>
+    this.log.warning(`stdout is lost: ${reason}`),
   );
   /** Where both lead to one place, one queue keeps their order. */
   private readonly sinks = {
     stdout: this.stdout,
-    stderr: areOneFile(1, 2)
-      ? this.stdout
-      : new Sink(
-          2,
-          () => undefined,
-          (bytes) => this.log.warning(describeLoss("stderr", bytes)),
-        ),
+    stderr: areOneFile(1, 2) ? this.stdout : new Sink(2, "stderr", this.log.warning),
   };
   private readonly isMidLine = { stderr: false, file: false };
   private file: LogFile | undefined;
@@ -80,10 +72,8 @@ export class Output {
   }
 
   async flushed(): Promise<void> {
-    await Promise.all([
-      this.file?.flushed(),
-      ...[...this.rankFiles.values()].map((file) => file.flushed()),
-    ]);
+    const files = [this.file, ...this.rankFiles.values()];
+    await Promise.all(files.flatMap((file) => file?.flushed() ?? []));
     await this.sinks.stdout.flushed();
     await this.sinks.stderr.flushed();
   }

@@ -1,6 +1,6 @@
 import { write } from "node:fs";
 import { promisify } from "node:util";
-import { errorCode } from "../base/errors.ts";
+import { errorCode, reasonOf } from "../base/errors.ts";
 import { plural } from "../base/text.ts";
 import { pause } from "../base/waiting.ts";
 
@@ -25,8 +25,9 @@ export class Sink {
 
   constructor(
     private readonly descriptor: number | Promise<number>,
-    private readonly onError: (error: unknown) => void,
-    private readonly onRecovered: (lostBytes: number) => void,
+    private readonly name: string,
+    private readonly warn: (text: string) => void,
+    private readonly onError?: (reason: string) => void,
   ) {}
 
   /** Resolves once the bytes are out. Waiting for that is what gives back-pressure. */
@@ -56,7 +57,8 @@ export class Sink {
     }
     if (this.isBroken || this.lostBytes === 0 || performance.now() < this.failedAt + CALM_MS)
       return;
-    this.onRecovered(this.lostBytes);
+    const lost = plural(this.lostBytes, "byte");
+    this.warn(`${this.name} can be written again; ${lost} of output are missing there`);
     this.lostBytes = 0;
   }
 
@@ -66,9 +68,6 @@ export class Sink {
     this.failedAt = performance.now();
     this.lostBytes += length;
     this.isBroken = !PASSING_ERRORS.includes(errorCode(error) ?? "");
-    if (isFirst) this.onError(error);
+    if (isFirst) this.onError?.(reasonOf(error));
   }
 }
-
-export const describeLoss = (name: string, bytes: number): string =>
-  `${name} can be written again; ${plural(bytes, "byte")} of output are missing there`;

@@ -3,6 +3,10 @@ const MAX_MARKS = 64;
 /** A line that has grown this long loses its middle, or it would push its own start out. */
 const MAX_LINE_BYTES = 8192;
 
+/** Where the line that is still open begins, or 0 if no line ends in these bytes. */
+export const openLineStart = (bytes: Buffer): number =>
+  Math.max(bytes.lastIndexOf("\n"), bytes.lastIndexOf("\r")) + 1;
+
 /** The end of a stream, kept as bytes. Nothing looks into it until something has failed. */
 export class Tail {
   /** How many bytes have gone into it. */
@@ -17,10 +21,10 @@ export class Tail {
   }
 
   push(bytes: Buffer): void {
-    const lineEnd = Math.max(bytes.lastIndexOf("\n"), bytes.lastIndexOf("\r"));
+    const start = openLineStart(bytes);
     const isTooLong = this.lineBytes > MAX_LINE_BYTES;
-    this.lineBytes = lineEnd < 0 ? this.lineBytes + bytes.length : bytes.length - lineEnd - 1;
-    if (lineEnd >= 0 || !isTooLong) this.keep(bytes);
+    this.lineBytes = start > 0 ? bytes.length - start : this.lineBytes + bytes.length;
+    if (start > 0 || !isTooLong) this.keep(bytes);
   }
 
   private keep(chunk: Buffer): void {
