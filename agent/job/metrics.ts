@@ -18,87 +18,80 @@ export interface Metrics extends Status {
 }
 
 /** No label holds a user's or a peer's text. */
+type Row = [labels: string, value: number | null];
+
+/** A gauge's text, or none where no value applies. */
+function series(name: string, help: string, rows: Row[]): string {
+  const full = `trainagent_${name}`;
+  const lines = rows.flatMap(([labels, value]) =>
+    value === null ? [] : `${full}${labels} ${value}\n`,
+  );
+  return lines.length > 0 ? `# HELP ${full} ${help}\n# TYPE ${full} gauge\n${lines.join("")}` : "";
+}
+
+const gauge = (name: string, help: string, value: number | null): string =>
+  series(name, help, [["", value]]);
+
 function formatMetrics(status: Metrics): string {
-  const { ranks, stall, slowRanks } = status;
-  const ifReported = (value: number): number | null => (ranks.length > 0 || stall ? value : null);
-  const byRank = (read: (sample: RankSample) => number | null): [string, number][] | null => {
-    const rows = ranks.slice(0, MAX_RANKS).flatMap((sample): [string, number][] => {
-      const value = read(sample);
-      return value === null ? [] : [[`{rank="${sample.rank}"}`, value]];
-    });
-    return rows.length > 0 ? rows : null;
+  const { phase, peers, ranks, stall, slowRanks } = status;
+  const phases = PHASES.map((each): Row => [`{phase="${each}"}`, Number(each === phase)]);
+  const states = Object.entries(peers ?? {}).map(([state, count]): Row => [
+    `{state="${state}"}`,
+    count,
+  ]);
+  const ofHook = (name: string, help: string, value: number): string =>
+    ranks.length > 0 || stall ? gauge(name, help, value) : "";
+  const byRank = (
+    name: string,
+    help: string,
+    read: (rank: RankSample) => number | null,
+  ): string => {
+    const rows = ranks
+      .slice(0, MAX_RANKS)
+      .map((each): Row => [`{rank="${each.rank}"}`, read(each)]);
+    return series(name, help, rows);
   };
-  const isAwaited = ({ rank }: RankSample): boolean => stall?.awaitedRanks.includes(rank) ?? false;
-  const isSlow = ({ rank }: RankSample): boolean => slowRanks.some((each) => each.rank === rank);
-  const labelled = (label: string, values: [string, number][]): [string, number][] =>
-    values.map(([name, value]) => [`{${label}="${name}"}`, value]);
-  const gauges: [name: string, help: string, samples: number | null | [string, number][]][] = [
-    [
-      "phase",
-      "1 for the phase that the agent is in",
-      labelled(
-        "phase",
-        PHASES.map((phase) => [phase, Number(phase === status.phase)]),
-      ),
-    ],
-    ["attempt", "The attempt, from 0", status.attempt],
-    ["max_restarts", "How many restarts are allowed", status.maxRestarts],
-    ["node_rank", "This node's rank", status.nodeRank],
-    ["node_count", "Nodes in the job", status.nodeCount],
-    [
-      "peers",
-      "Nodes by their state",
-      status.peers && labelled("state", Object.entries(status.peers)),
-    ],
-    ["seconds_since_output", "Since this node made progress", status.secondsSinceOutput],
-    ["seconds_since_job_output", "Since any node made progress", status.secondsSinceJobOutput],
-    ["uptime_seconds", "Since the agent started", status.uptimeSeconds],
-    [
+  const awaited = stall?.awaitedRanks ?? [];
+  const isAwaited = ({ rank }: RankSample): number => Number(awaited.includes(rank));
+  const isSlow = ({ rank }: RankSample): number =>
+    Number(slowRanks.some((each) => each.rank === rank));
+  return [
+    series("phase", "1 for the phase that the agent is in", phases),
+    gauge("attempt", "The attempt, from 0", status.attempt),
+    gauge("max_restarts", "How many restarts are allowed", status.maxRestarts),
+    gauge("node_rank", "This node's rank", status.nodeRank),
+    gauge("node_count", "Nodes in the job", status.nodeCount),
+    series("peers", "Nodes by their state", states),
+    gauge("seconds_since_output", "Since this node made progress", status.secondsSinceOutput),
+    gauge("seconds_since_job_output", "Since any node made progress", status.secondsSinceJobOutput),
+    gauge("uptime_seconds", "Since the agent started", status.uptimeSeconds),
+    ofHook(
       "ranks_reporting",
       "This node's ranks that have reported through the hook",
-      ifReported(ranks.length),
-    ],
-    ["stall_seconds", "How long the job has been stalled, or 0", ifReported(stall?.seconds ?? 0)],
-    ["stalls", "The stalls of this attempt so far", ifReported(status.stallCount)],
-    [
-      "awaited_ranks",
-      "How many ranks a stalled job waits for",
-      ifReported(stall?.awaitedRanks.length ?? 0),
-    ],
-    ["slow_ranks", "How many of the job's ranks are named as slow", ifReported(slowRanks.length)],
-    [
+      ranks.length,
+    ),
+    ofHook("stall_seconds", "How long the job has been stalled, or 0", stall?.seconds ?? 0),
+    ofHook("stalls", "The stalls of this attempt so far", status.stallCount),
+    ofHook("awaited_ranks", "How many ranks a stalled job waits for", awaited.length),
+    ofHook("slow_ranks", "How many of the job's ranks are named as slow", slowRanks.length),
+    byRank(
       "rank_collectives",
       "The collectives that the rank has entered",
-      byRank((each) => each.collectives),
-    ],
-    [
+      (each) => each.collectives,
+    ),
+    byRank(
       "rank_wait_share",
       "The share of its time in which the rank waits",
-      byRank((each) => each.waitShare),
-    ],
-    [
+      (each) => each.waitShare,
+    ),
+    byRank(
       "rank_idle_seconds",
       "Since the rank showed a sign of life",
-      byRank((each) => each.idleMs / 1000),
-    ],
-    [
-      "rank_awaited",
-      "1 if a stalled job waits for the rank",
-      byRank((each) => Number(isAwaited(each))),
-    ],
-    ["rank_slow", "1 if the rank is named as slow", byRank((each) => Number(isSlow(each)))],
-  ];
-  return gauges
-    .flatMap(([short, help, samples]) => {
-      if (samples === null) return [];
-      const name = `trainagent_${short}`;
-      const rows = typeof samples === "number" ? [["", samples]] : samples;
-      return [
-        `# HELP ${name} ${help}\n# TYPE ${name} gauge\n`,
-        ...rows.map(([labels, value]) => `${name}${labels} ${value}\n`),
-      ];
-    })
-    .join("");
+      (each) => each.idleMs / 1000,
+    ),
+    byRank("rank_awaited", "1 if a stalled job waits for the rank", isAwaited),
+    byRank("rank_slow", "1 if the rank is named as slow", isSlow),
+  ].join("");
 }
 
 export function serveMetrics(port: number, read: () => Metrics, log: Log): void {
