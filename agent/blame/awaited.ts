@@ -7,7 +7,7 @@ import { awaitedRanks, findStandstill } from "../stalls/standstill.ts";
 import type { Timeout } from "../stalls/survey.ts";
 import { describeStandstill } from "../stalls/wording.ts";
 import { isOnlyLogged, isSecondary, type Cause, type NodeIdentity } from "./cause.ts";
-import { MAX_LINES } from "./error-lines.ts";
+import { MAX_LINES } from "./quote.ts";
 import { findSignature } from "./signatures.ts";
 
 export const MAX_GROUPS = 8;

@@ -1,4 +1,5 @@
 // Finds a worker's own error in output that it may share with other workers and their launcher.
+import { groupBy } from "../base/lists.ts";
 import { LOG_FORMATS } from "../launchers/index.ts";
 import type { OutputText } from "../output/tail.ts";
 import { isSecondary, type Failure } from "./cause.ts";
@@ -25,8 +26,6 @@ import {
   type Traceback,
 } from "./tracebacks.ts";
 
-export { MAX_LINE_LENGTH, MAX_LINES } from "./quote.ts";
-
 const LAST_LINES = 5;
 /** How far from the end an error may stand and still be the last word. */
 const NEARBY_LINES = 40;
@@ -46,25 +45,17 @@ const DEVICE_ERROR = /(CUDA|HIP|cuDNN|NPU) error|CUBLAS_STATUS/;
 
 export type Explanation = Pick<Failure, "rank" | "lines" | "signature" | "isGuess">;
 
-/** The exceptions that PyTorch marked as uncaught, the least likely to be secondary first. */
-export function uncaughtError(output: OutputText, rank?: number): Explanation | undefined {
-  return firstOwn(uncaughtErrors(output, rank));
-}
-
-/** The last of them for each rank. */
-function uncaughtErrors(output: OutputText, only?: number): Explanation[] {
-  const byRank = new Map<number, string[]>();
-  for (const line of [...linesOf(output.stdout), ...linesOf(output.stderr)]) {
-    const { rank, text } = splitRank(line);
-    if (rank === null || (only !== undefined && rank !== only)) continue;
-    const own = byRank.get(rank) ?? [];
-    byRank.set(rank, own);
-    own.push(text);
-  }
-  return [...byRank].flatMap(([rank, lines]) => {
-    const last = split(simplify(lines), LONG_MESSAGE_LINES).tracebacks.at(-1);
+/** Of each rank's last exception that PyTorch marked as uncaught, the least likely to be secondary. */
+export function uncaughtError(output: OutputText, only?: number): Explanation | undefined {
+  const marked = [...linesOf(output.stdout), ...linesOf(output.stderr)]
+    .map(splitRank)
+    .filter(({ rank }) => rank !== null && (only === undefined || rank === only));
+  const errors = groupBy(marked, ({ rank }) => rank).flatMap((own) => {
+    const { rank } = own[0];
+    const last = split(simplify(own.map(({ text }) => text)), LONG_MESSAGE_LINES).tracebacks.at(-1);
     return last ? [explainChain(last.chain, rank, streamsOf(output, rank))] : [];
   });
+  return firstOwn(errors);
 }
 
 /**
@@ -130,10 +121,8 @@ export const hasTraceback = ({ lines }: Explanation): boolean => lines[0] === HE
 
 function explainChain(all: Raised[], rank: number | null, streams: string[][]): Explanation {
   const chain = all.filter((_, at) => at < MAX_CHAIN_END || at >= all.length - MAX_CHAIN_END);
-  const clues = findClues(
-    chain.flatMap(({ message }) => message),
-    streams,
-  );
+  const messages = chain.flatMap(({ message }) => message);
+  const clues = findClues(messages, streams);
   const diagnosis = diagnose(chain, clues);
   return { rank, lines: quoteChain(chain, clues.lines, diagnosis.signature), ...diagnosis };
 }
@@ -154,9 +143,8 @@ function explainLog(
   const final = parts
     .flatMap(({ others }) => others.filter((line) => !DUMPED_FRAME.test(line)).slice(-FINAL_LINES))
     .filter((line) => !HARMLESS.test(line));
-  const ofFinal = matchSignature(final) ?? matchGeneral(final);
-  const isFinal =
-    ofFinal !== null && ofFinal === (matchSignature(message) ?? matchGeneral(message));
+  const ofFinal = matchAny(final);
+  const isFinal = ofFinal !== null && ofFinal === matchAny(message);
   // A stray line, such as "Permission denied", is too weak to advise on.
   const signature = findSignature(diagnosis.signature)?.isGeneral
     ? matchGeneral(final)
@@ -167,11 +155,7 @@ function explainLog(
 
 function isAlarming(line: string): boolean {
   if (PYTHON_WARNING.test(line)) return false;
-  return (
-    ERROR_WORD.test(line) ||
-    DUMPED_FRAME.test(line) ||
-    (matchSignature([line]) ?? matchGeneral([line])) !== null
-  );
+  return ERROR_WORD.test(line) || DUMPED_FRAME.test(line) || matchAny([line]) !== null;
 }
 
 /** An abort after a traceback shows that it was caught, unless the abort is only its consequence. */
@@ -195,6 +179,7 @@ function withMessage(chain: Raised[], around: readonly string[]): Raised[] {
   return found ? [...chain.slice(0, -1), { ...last, message: [found] }] : chain;
 }
 
+const matchAny = (lines: string[]): string | null => matchSignature(lines) ?? matchGeneral(lines);
 const streamsOf = ({ stdout, stderr }: OutputText, rank: number | null): string[][] =>
   [stdout, stderr].map((text) => plainLines(text, rank));
 const firstOwn = (errors: Explanation[]): Explanation | undefined =>

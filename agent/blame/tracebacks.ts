@@ -7,7 +7,7 @@ const MESSAGE_LINES = 7;
 /** How long a message may be where something does mark its end. */
 export const LONG_MESSAGE_LINES = 200;
 
-export const FRAME = /^ {2}File "/;
+const FRAME = /^ {2}File "/;
 const CHAINED = /^(During handling of the above exception|The above exception was the direct)/;
 /** A message that brings along the traceback of another process. */
 const WRAPPER = /with the following error:$|ExceptionGroup|CheckpointException/;

@@ -4,7 +4,7 @@ import { formatDuration, printable } from "../base/text.ts";
 import { describeGroup, nameRanks, keyFrames } from "../stalls/stacks.ts";
 import type { Category } from "./catalogue/signature.ts";
 import { isOnlyLogged, type Cause, type Failure } from "./cause.ts";
-import { MAX_LINE_LENGTH } from "./error-lines.ts";
+import { MAX_LINE_LENGTH } from "./quote.ts";
 import { findSignature } from "./signatures.ts";
 
 export function signalName(status: number | null): string | null {

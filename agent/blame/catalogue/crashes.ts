@@ -1,7 +1,7 @@
 // Deaths in native code, and by signals.
-import type { Signature } from "./signature.ts";
+import { general, type Signature } from "./signature.ts";
 
-export const CRASHES: readonly Signature[] = [
+export const CRASHES: readonly Signature[] = general([
   {
     id: "killed",
     category: "unknown",
@@ -19,7 +19,6 @@ export const CRASHES: readonly Signature[] = [
     meaning:
       "native code used memory that is not its own: a bug in a library, or libraries that don't fit each other",
     fix: "set PYTHONFAULTHANDLER=1 to see the Python line, and check the version of the library that it calls",
-    isGeneral: true,
   },
   {
     id: "bus-error",
@@ -30,7 +29,6 @@ export const CRASHES: readonly Signature[] = [
     meaning:
       "a mapped file could not be read or written: /dev/shm is full, or the file changed or lost its volume",
     fix: "enlarge /dev/shm, and keep mapped files, such as a dataset's cache, from being rewritten by other ranks",
-    isGeneral: true,
   },
   {
     id: "illegal-instruction",
@@ -40,7 +38,6 @@ export const CRASHES: readonly Signature[] = [
     sample: "Fatal Python error: Illegal instruction",
     meaning: "a library uses instructions that this CPU lacks",
     fix: "use a build for this CPU, and delete extensions that were compiled on another machine",
-    isGeneral: true,
   },
   {
     id: "native-arithmetic",
@@ -51,7 +48,6 @@ export const CRASHES: readonly Signature[] = [
     meaning:
       "native code divided by zero, as for an empty tensor or in a library of the wrong version",
     fix: "set PYTHONFAULTHANDLER=1 to see the Python line, and check its inputs and that library's version",
-    isGeneral: true,
   },
   {
     id: "heap-corrupt",
@@ -62,7 +58,6 @@ export const CRASHES: readonly Signature[] = [
     meaning:
       "native code damaged the process's memory: a bug in a library, or libraries that don't fit each other",
     fix: "set PYTHONFAULTHANDLER=1 to see the Python line, and check the versions of the compiled packages",
-    isGeneral: true,
   },
   {
     id: "native-assertion",
@@ -72,7 +67,6 @@ export const CRASHES: readonly Signature[] = [
     meaning:
       "a check inside a library's native code failed, which is usually a bug of that library",
     fix: "search that library's issues for the quoted condition, and try another version of it",
-    isGeneral: true,
   },
   {
     id: "thread-at-exit",
@@ -81,6 +75,5 @@ export const CRASHES: readonly Signature[] = [
     sample: "terminate called without an active exception",
     meaning: "a native thread was still running when its owner went away, usually as Python exits",
     fix: "call destroy_process_group() and close the data loaders before the script ends",
-    isGeneral: true,
   },
-];
+]);

@@ -1,7 +1,7 @@
 // The script's own failures: what the type of an exception says, where nothing more is known of it.
-import type { Signature } from "./signature.ts";
+import { general, type Signature } from "./signature.ts";
 
-export const PYTHON: readonly Signature[] = [
+export const PYTHON: readonly Signature[] = general([
   {
     id: "fail-pattern",
     category: "unknown",
@@ -17,7 +17,6 @@ export const PYTHON: readonly Signature[] = [
     meaning: "the script's settings are malformed, or are refused by its framework",
     fix: "correct the setting that the message names",
     isPermanent: true,
-    isGeneral: true,
   },
   {
     id: "syntax-error",
@@ -27,7 +26,6 @@ export const PYTHON: readonly Signature[] = [
     meaning: "a source file is not valid for this version of Python",
     fix: "correct the quoted line, or use the Python version that the code was written for",
     isPermanent: true,
-    isGeneral: true,
   },
   {
     id: "wrong-call",
@@ -39,7 +37,6 @@ export const PYTHON: readonly Signature[] = [
       "a function was called with arguments that it does not take, often because a package's version has changed",
     fix: "correct the call, or install the version that the code was written for",
     isPermanent: true,
-    isGeneral: true,
   },
   {
     id: "undefined-name",
@@ -48,7 +45,6 @@ export const PYTHON: readonly Signature[] = [
     sample: "NameError: name 'cfg' is not defined",
     meaning: "the code uses a name that has no value on this path",
     fix: "define or import it; an optional import may have failed quietly",
-    isGeneral: true,
   },
   {
     id: "not-picklable",
@@ -58,7 +54,6 @@ export const PYTHON: readonly Signature[] = [
     sample: "TypeError: cannot pickle '_thread.lock' object",
     meaning: "an object or the main module can't be passed to another process or written to a file",
     fix: 'pass plain data and top-level functions, and guard the script with `if __name__ == "__main__"`',
-    isGeneral: true,
   },
   {
     id: "none-value",
@@ -68,7 +63,6 @@ export const PYTHON: readonly Signature[] = [
     meaning:
       "a value is None where the code needs an object: a setting is unset, or a read gave nothing",
     fix: "follow that value back from the quoted line",
-    isGeneral: true,
   },
   {
     id: "missing-attribute",
@@ -78,7 +72,6 @@ export const PYTHON: readonly Signature[] = [
     meaning:
       "an object lacks an attribute that the code uses, often because the packages' versions don't fit",
     fix: "check the object's type at the quoted line, and the version of the package that defines it",
-    isGeneral: true,
   },
   {
     id: "missing-key",
@@ -87,7 +80,6 @@ export const PYTHON: readonly Signature[] = [
     sample: "KeyError: 'labels'",
     meaning: "a sample, a checkpoint or a table of settings lacks the key that is named",
     fix: "compare that key with those that are there at the quoted line",
-    isGeneral: true,
   },
   {
     id: "index-error",
@@ -96,7 +88,6 @@ export const PYTHON: readonly Signature[] = [
     sample: "IndexError: tuple index out of range",
     meaning: "the code read past the end of a list or a tensor, which may be empty",
     fix: "check its length at the quoted line, and the input that it came from",
-    isGeneral: true,
   },
   {
     id: "wrong-type",
@@ -105,7 +96,6 @@ export const PYTHON: readonly Signature[] = [
     sample: "TypeError: unsupported operand type(s) for +: 'int' and 'str'",
     meaning: "a value is not of the type or the form that the code expects",
     fix: "check the values at the quoted line; a number in a settings file may have been read as text",
-    isGeneral: true,
   },
   {
     id: "division-by-zero",
@@ -115,7 +105,6 @@ export const PYTHON: readonly Signature[] = [
     meaning:
       "the code divided by zero, often by the length of an empty loader or by a count of steps",
     fix: "check that this rank has data, and the intervals in the settings",
-    isGeneral: true,
   },
   {
     id: "iterator-empty",
@@ -125,7 +114,6 @@ export const PYTHON: readonly Signature[] = [
     meaning:
       "an iterator had nothing left, often a data loader that is shorter than the number of steps",
     fix: "start the loader again when it ends, and check that every rank has data",
-    isGeneral: true,
   },
   {
     id: "recursion",
@@ -134,7 +122,6 @@ export const PYTHON: readonly Signature[] = [
     sample: "RecursionError: maximum recursion depth exceeded",
     meaning: "a function calls itself without end",
     fix: "see which frames repeat in the whole traceback",
-    isGeneral: true,
   },
   {
     id: "not-implemented",
@@ -143,7 +130,6 @@ export const PYTHON: readonly Signature[] = [
     sample: "NotImplementedError",
     meaning: "the code does not support this combination of model, device and settings",
     fix: "see which case the quoted line refuses, and change that setting or upgrade the package",
-    isGeneral: true,
   },
   {
     id: "loader-raised",
@@ -152,7 +138,6 @@ export const PYTHON: readonly Signature[] = [
     sample: "ValueError: Caught ValueError in DataLoader worker process 2.",
     meaning: "the dataset's code raised an exception while it read a sample",
     fix: "see the original traceback; num_workers=0 makes it easier to debug",
-    isGeneral: true,
   },
   {
     id: "assertion",
@@ -161,6 +146,5 @@ export const PYTHON: readonly Signature[] = [
     sample: "AssertionError: depth must be even",
     meaning: "a condition that the script or a library demands does not hold",
     fix: "the last frame shows the condition: check the settings or the data that go into it",
-    isGeneral: true,
   },
-];
+]);

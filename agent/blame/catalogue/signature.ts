@@ -27,4 +27,8 @@ export interface Signature {
   ask?: "memory" | "disk" | "devices";
 }
 
+/** For a subject in which every pattern names only the kind of error. */
+export const general = (entries: Signature[]): Signature[] =>
+  entries.map((each) => (each.pattern ? { ...each, isGeneral: true } : each));
+
 export const LOOK_ELSEWHERE = "no other node reported an earlier fault, so check";

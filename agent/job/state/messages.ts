@@ -3,7 +3,7 @@
 import * as v from "valibot";
 import { MAX_GROUPS, MAX_RANGES_LENGTH } from "../../blame/awaited.ts";
 import type { Cause } from "../../blame/cause.ts";
-import { MAX_LINE_LENGTH, MAX_LINES } from "../../blame/error-lines.ts";
+import { MAX_LINE_LENGTH, MAX_LINES } from "../../blame/quote.ts";
 import { MAX_FRAME_LENGTH, MAX_FRAMES } from "../../ranks/frames.ts";
 import { count, exitStatus, line, list, name, parse } from "../../rpc/schemas.ts";
 import { nodeSamples } from "../../stalls/samples.ts";
