@@ -17,6 +17,9 @@ export const least = (values: readonly number[]): number =>
 export const greatest = (values: readonly number[]): number =>
   values.reduce((a, b) => Math.max(a, b), 0);
 
+export const sum = <T>(items: readonly T[], valueOf: (item: T) => number): number =>
+  items.reduce((total, item) => total + valueOf(item), 0);
+
 /** The value below which `share` of the values lie. Of two in the middle, the median is the upper. */
 export function quantile(values: readonly number[], share: number): number {
   return values.toSorted((a, b) => a - b)[Math.floor(values.length * share)] ?? NaN;

@@ -1,4 +1,5 @@
 // Names the nodes that differ from the rest, in one line however many nodes there are.
+import { groupBy } from "./lists.ts";
 import { formatRanges } from "./text.ts";
 
 const MAX_GROUPS_SHOWN = 3;
@@ -11,14 +12,10 @@ export interface Group {
 
 /** Groups the ranks by value, the largest group first. In a tie the lowest rank goes first. */
 export function groupRanks(valuesByRank: readonly (string | undefined)[]): Group[] {
-  const groups = new Map<string, Group>();
-  valuesByRank.forEach((value, rank) => {
-    if (value === undefined) return;
-    const group = groups.get(value) ?? { value, ranks: [] };
-    group.ranks.push(rank);
-    groups.set(value, group);
-  });
-  return [...groups.values()].sort((a, b) => b.ranks.length - a.ranks.length);
+  const known = valuesByRank.flatMap((value, rank) => (value === undefined ? [] : { value, rank }));
+  return groupBy(known, ({ value }) => value)
+    .map((alike) => ({ value: alike[0].value, ranks: alike.map(({ rank }) => rank) }))
+    .sort((a, b) => b.ranks.length - a.ranks.length);
 }
 
 export function nameNodes(ranks: readonly number[]): string {

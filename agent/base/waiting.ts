@@ -1,15 +1,8 @@
+import timers from "node:timers/promises";
+
 /** Sleeps, and wakes early without an error when `signal` aborts. */
 export function pause(milliseconds: number, signal?: AbortSignal): Promise<void> {
-  return new Promise((resolve) => {
-    if (signal?.aborted) return resolve();
-    const wake = (): void => {
-      clearTimeout(timer);
-      signal?.removeEventListener("abort", wake);
-      resolve();
-    };
-    const timer = setTimeout(wake, milliseconds);
-    signal?.addEventListener("abort", wake);
-  });
+  return timers.setTimeout(milliseconds, undefined, { signal }).catch(() => undefined);
 }
 
 export function aborted(signal: AbortSignal): Promise<undefined> {

@@ -3,6 +3,7 @@ import { constants as fileFlags, readdirSync, readFileSync, readlinkSync } from 
 import { constants } from "node:os";
 import { parseEnviron, splitAtNul } from "../base/bytes.ts";
 import { orUndefined } from "../base/errors.ts";
+import { sum } from "../base/lists.ts";
 import type { Env } from "../base/sourced.ts";
 import type { Libc } from "./libc.ts";
 import { watchPid } from "./pidfd.ts";
@@ -54,17 +55,13 @@ class ProcEntry implements Process {
   }
 
   get argv(): string[] {
-    return (
-      this.program.argv ??
-      (this.isMemoryLocked() ? [] : (this.program.argv = splitAtNul(this.read("cmdline"))))
-    );
+    if (!this.program.argv && this.isMemoryLocked()) return [];
+    return (this.program.argv ??= splitAtNul(this.read("cmdline")));
   }
 
   get env(): Env {
-    return (
-      this.program.env ??
-      (this.isMemoryLocked() ? {} : (this.program.env = parseEnviron(this.read("environ"))))
-    );
+    if (!this.program.env && this.isMemoryLocked()) return {};
+    return (this.program.env ??= parseEnviron(this.read("environ")));
   }
 
   get isFork(): boolean {
@@ -79,7 +76,7 @@ class ProcEntry implements Process {
 
   fileOffset(descriptor: 1 | 2): number | undefined {
     if (!/^\/(?!dev\/(?!shm))/.test(this.link(`fd/${descriptor}`) ?? "")) return undefined;
-    return Number(/^pos:\s*(\d+)/.exec(this.read(`fdinfo/${descriptor}`).toString())?.[1] ?? 0);
+    return Number(/^pos:\s*(\d+)/.exec(this.text(`fdinfo/${descriptor}`))?.[1] ?? 0);
   }
 
   writtenFiles(isWanted: (path: string) => boolean): OpenFile[] {
@@ -90,7 +87,7 @@ class ProcEntry implements Process {
       const path = this.link(`fd/${descriptor}`) ?? "";
       const isFile = path.startsWith("/") && !path.endsWith(" (deleted)");
       if (!isFile || outputs.includes(path) || !isWanted(path)) return [];
-      const info = this.read(`fdinfo/${descriptor}`).toString();
+      const info = this.text(`fdinfo/${descriptor}`);
       const [, offset = 0, octal = "0"] = /^pos:\s*(\d+)\nflags:\s*(\d+)/.exec(info) ?? [];
       const flags = parseInt(octal, 8);
       if (!(flags & (O_WRONLY | O_RDWR)) || flags & O_APPEND) return [];
@@ -112,20 +109,17 @@ class ProcEntry implements Process {
   }
 
   usage(): Usage {
-    const [, queuedNs = 0] = this.read("schedstat").toString().split(" ");
-    const [all, main] = [this.read("io"), this.read(`task/${this.pid}/io`)];
-    const bytes = (io: Buffer, name: string): number =>
-      Number(new RegExp(`^${name}: (\\d+)`, "m").exec(io.toString())?.[1] ?? 0);
+    const [, queuedNs = 0] = this.text("schedstat").split(" ");
+    const [all, main] = [this.text("io"), this.text(`task/${this.pid}/io`)];
+    const sent = [...this.text("net/dev").matchAll(/:\s*(?:\d+\s+){8}(\d+)/g)];
+    const bytes = (io: string, name: string): number =>
+      Number(new RegExp(`^${name}: (\\d+)`, "m").exec(io)?.[1] ?? 0);
     return {
       cpuMs: (this.statNow()?.cpuMs ?? 0) + Number(queuedNs) / 1e6,
       writtenBytes: bytes(all, "wchar"),
       storedBytes: bytes(all, "write_bytes"),
       mainThreadBytes: bytes(main, "rchar") + bytes(main, "wchar"),
-      networkBytes: [
-        ...this.read("net/dev")
-          .toString()
-          .matchAll(/:\s*(?:\d+\s+){8}(\d+)/g),
-      ].reduce((sum, [, sent]) => sum + Number(sent), 0),
+      networkBytes: sum(sent, ([, count]) => Number(count)),
     };
   }
 
@@ -162,13 +156,17 @@ class ProcEntry implements Process {
   }
 
   private hasInMask(name: string, signal: NodeJS.Signals): boolean {
-    const mask = new RegExp(`^${name}:\\s*(\\w+)`, "m").exec(this.read("status").toString())?.[1];
+    const mask = new RegExp(`^${name}:\\s*(\\w+)`, "m").exec(this.text("status"))?.[1];
     return ((BigInt(`0x${mask ?? 0}`) >> BigInt(constants.signals[signal] - 1)) & 1n) === 1n;
   }
 
   private statNow(): Stat | undefined {
     const now = readStat(this.pid);
     return now?.startTime === this.stat.startTime ? now : undefined;
+  }
+
+  private text(name: string): string {
+    return this.read(name).toString();
   }
 
   private read(name: string): Buffer {

@@ -14,24 +14,18 @@ class Signals {
   ignoresInterrupt = false;
   private readonly stopper = new AbortController();
   private readonly hurrier = new AbortController();
+  /** Aborts when the agent is told to stop. */
+  readonly stop: AbortSignal = this.stopper.signal;
+  /** Aborts on a Ctrl-C during a stop. A second SIGTERM does not, since runtimes may repeat it. */
+  readonly hurry: AbortSignal = this.hurrier.signal;
 
   constructor() {
     for (const name of STOP_SIGNALS) process.on(name, () => this.requestStop(name));
     for (const name of FORWARDED_SIGNALS) process.on(name, () => this.onForward?.(name));
   }
 
-  /** Aborts when the agent is told to stop. */
-  get stop(): AbortSignal {
-    return this.stopper.signal;
-  }
-
   get stopSignal(): StopSignal {
     return (this.stop.reason as StopSignal | undefined) ?? "SIGTERM";
-  }
-
-  /** Aborts on a Ctrl-C during a stop. A second SIGTERM does not, since runtimes may repeat it. */
-  get hurry(): AbortSignal {
-    return this.hurrier.signal;
   }
 
   private requestStop(name: StopSignal): void {

@@ -1,5 +1,6 @@
 // Whether a process whose stack stands still is at work. CPU time alone proves nothing, since
 // NCCL's waiters spin, and neither does output, since a logger's heartbeat goes on through a hang.
+import { sum } from "../base/lists.ts";
 import type { Process, Usage } from "./process-table.ts";
 
 /** Each is an amount in one second. A heartbeat in the log stays far below them. */
@@ -31,7 +32,7 @@ export class WorkMeter {
     const rate = (group: Process[], key: keyof Usage): number => {
       const growth = ({ id }: Process): number =>
         (usages.get(id)?.[key] ?? 0) - (before.get(id)?.[key] ?? 0);
-      return before.size === 0 ? 0 : group.reduce((sum, each) => sum + growth(each), 0) / seconds;
+      return before.size === 0 ? 0 : sum(group, growth) / seconds;
     };
     return {
       usesDisk:

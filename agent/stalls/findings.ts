@@ -8,7 +8,7 @@ import { awaitedRanks, type Standstill } from "./standstill.ts";
 import { describeStandstill, MAX_MESSAGE_LENGTH } from "./wording.ts";
 
 export const MAX_SLOW_RANKS = 8;
-export const MAX_AWAITED_RANKS = 4096;
+const MAX_AWAITED_RANKS = 4096;
 
 const message = line(MAX_MESSAGE_LENGTH);
 const stall = v.object({ seconds: count, awaitedRanks: list(count, MAX_AWAITED_RANKS), message });
@@ -59,20 +59,15 @@ export class FindingsLog {
   update(next: Findings): Note[] {
     const { stall, slowRanks } = this.current;
     this.current = next;
-    const isIn = (list: Findings["slowRanks"], rank: number): boolean =>
-      list.some((each) => each.rank === rank);
-    return [
-      ...(next.stall ? this.noteStall(next.stall, stall === null) : []),
-      ...(stall && !next.stall
-        ? [info(`the stall is over, after ${formatDuration(1000 * stall.seconds)}`)]
-        : []),
-      ...next.slowRanks
-        .filter(({ rank }) => !isIn(slowRanks, rank))
-        .map(({ message }) => warning(message)),
-      ...slowRanks
-        .filter(({ rank }) => !isIn(next.slowRanks, rank))
-        .map(({ rank }) => info(`rank ${rank} is no longer slow`)),
-    ];
+    const notes = next.stall ? this.noteStall(next.stall, stall === null) : [];
+    if (stall && !next.stall)
+      notes.push(info(`the stall is over, after ${formatDuration(1000 * stall.seconds)}`));
+    for (const { rank, message } of next.slowRanks)
+      if (!slowRanks.some((each) => each.rank === rank)) notes.push(warning(message));
+    for (const { rank } of slowRanks)
+      if (!next.slowRanks.some((each) => each.rank === rank))
+        notes.push(info(`rank ${rank} is no longer slow`));
+    return notes;
   }
 
   private noteStall(stall: StallFinding, isNew: boolean): Note[] {

@@ -1,4 +1,4 @@
-import { quantile } from "../base/lists.ts";
+import { quantile, sum } from "../base/lists.ts";
 import type { HookReport } from "../ranks/protocol.ts";
 import type { RankSample } from "./samples.ts";
 import type { Profile } from "./slow.ts";
@@ -93,7 +93,7 @@ function addTo(slice: Slice, { samples, waitingSamples, profile }: HookReport): 
 }
 
 function waitShareOf(slices: readonly Slice[]): number | null {
-  const samples = slices.reduce((sum, each) => sum + each.samples, 0);
-  const waiting = slices.reduce((sum, each) => sum + each.waitingSamples, 0);
+  const samples = sum(slices, (each) => each.samples);
+  const waiting = sum(slices, (each) => each.waitingSamples);
   return samples > 0 ? Math.min(1, Math.round((100 * waiting) / samples) / 100) : null;
 }

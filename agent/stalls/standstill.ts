@@ -41,7 +41,7 @@ export function findStandstill(samples: readonly RankSample[]): Standstill | und
 export const awaitedRanks = ({ kind, culprits }: Standstill): RankSample[] =>
   kind === "idle" ? [] : culprits;
 
-export const isSettingUp = ({ call }: RankSample): boolean => SETTING_UP.test(call ?? "");
+const isSettingUp = ({ call }: RankSample): boolean => SETTING_UP.test(call ?? "");
 
 /** The recorder and the stack spell some collectives differently, so the stack's word comes first. */
 export const collectiveName = ({ call, pending }: RankSample): string | undefined =>

@@ -31,24 +31,14 @@ export function describeStandstill({ kind, waiters, culprits }: Standstill): str
 }
 
 /** "rank 3 (node 1)", or without the node "ranks 0-2" */
-export function nameRanksOn(
-  ranks: readonly Pick<RankSample, "rank" | "nodeRank">[],
-  withNodes: boolean,
-): string {
-  const name = (noun: string, numbers: number[]): string => {
+export function nameRanksOn(ranks: readonly RankSample[], withNodes: boolean): string {
+  const name = (noun: string, key: "rank" | "nodeRank"): string => {
+    const numbers = ranks.map((each) => each[key]);
     const ranges = printable(formatRanges(numbers), MAX_RANGES_LENGTH);
     return `${noun}${new Set(numbers).size > 1 ? "s" : ""} ${ranges}`;
   };
-  const who = name(
-    "rank",
-    ranks.map(({ rank }) => rank),
-  );
-  return withNodes
-    ? `${who} (${name(
-        "node",
-        ranks.map(({ nodeRank }) => nodeRank),
-      )})`
-    : who;
+  const who = name("rank", "rank");
+  return withNodes ? `${who} (${name("node", "nodeRank")})` : who;
 }
 
 /** "in read_sample at data.py:88", or "at train.py:37" outside any function. */

@@ -1,5 +1,6 @@
 // Reads what the agents of a job left in their --log-dir. Every release's reports must open here.
-import { open, readdir, readFile } from "node:fs/promises";
+import { createReadStream } from "node:fs";
+import { readdir, readFile, stat } from "node:fs/promises";
 import path from "node:path";
 import * as v from "valibot";
 import { orUndefined, reasonOf, usageError } from "../../base/errors.ts";
@@ -92,17 +93,9 @@ export async function readLogFolder(folder: string): Promise<LogFolder> {
 }
 
 async function readTail(file: string): Promise<string> {
-  const handle = await open(file);
-  try {
-    const position = Math.max(0, (await handle.stat()).size - LOG_TAIL_BYTES);
-    const { buffer, bytesRead } = await handle.read({
-      buffer: Buffer.alloc(LOG_TAIL_BYTES),
-      position,
-    });
-    return buffer.toString("utf8", 0, bytesRead);
-  } finally {
-    await handle.close();
-  }
+  const start = Math.max(0, (await stat(file)).size - LOG_TAIL_BYTES);
+  const chunks = await createReadStream(file, { start, encoding: "utf8" }).toArray();
+  return chunks.join("");
 }
 
 const jsonLine = v.object({ level: v.string(), message: v.string() });

@@ -1,5 +1,5 @@
 // Puts the nodes' reports together into the story of a job.
-import { greatest, groupBy } from "../../base/lists.ts";
+import { greatest, groupBy, sum } from "../../base/lists.ts";
 import { range } from "../../base/text.ts";
 import type { LogFolder, Report } from "./folder.ts";
 
@@ -28,7 +28,6 @@ export function tellStory({ reports, lastErrors }: LogFolder): Story {
   const groups = groupByAttempt(reports);
   const attempts = groups.map((group, at): Attempt => {
     const [own] = group;
-
     const next = groups[at + 1]?.[0];
     const reported = new Set(group.map(({ nodeRank }) => nodeRank));
     // A node that finished early may not have heard of a later failure.
@@ -49,15 +48,13 @@ export function tellStory({ reports, lastErrors }: LogFolder): Story {
     files: same.map(({ file }) => file),
     message: same[0].message,
   }));
-  const sum = (read: (attempt: Attempt) => number | null): number =>
-    attempts.reduce((total, each) => total + (read(each) ?? 0), 0);
   const [first, last] = [attempts[0], attempts.at(-1)];
   return {
     outcome: errors.length > 0 ? "failed" : outcomeOf(last),
     seconds: first && last ? (last.endedAt.getTime() - first.startedAt.getTime()) / 1000 : 0,
     lostSeconds: {
-      stalled: sum(({ stalledSeconds }) => stalledSeconds),
-      betweenAttempts: sum(({ secondsUntilNext }) => secondsUntilNext),
+      stalled: sum(attempts, ({ stalledSeconds }) => stalledSeconds),
+      betweenAttempts: sum(attempts, ({ secondsUntilNext }) => secondsUntilNext ?? 0),
     },
     attempts,
     errors,
