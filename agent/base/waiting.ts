@@ -1,8 +1,15 @@
-import timers from "node:timers/promises";
-
 /** Sleeps, and wakes early without an error when `signal` aborts. */
 export function pause(milliseconds: number, signal?: AbortSignal): Promise<void> {
-  return timers.setTimeout(milliseconds, undefined, { signal }).catch(() => undefined);
+  return new Promise((resolve) => {
+    if (signal?.aborted) return resolve();
+    const wake = (): void => {
+      clearTimeout(timer);
+      signal?.removeEventListener("abort", wake);
+      resolve();
+    };
+    const timer = setTimeout(wake, milliseconds);
+    signal?.addEventListener("abort", wake);
+  });
 }
 
 export function aborted(signal: AbortSignal): Promise<undefined> {
