@@ -3,7 +3,6 @@ import { Tail } from "../../agent/output/tail.ts";
 import { describe, expect, test } from "vitest";
 import { lastError, uncaughtError } from "../../agent/blame/error-lines.ts";
 import { readLauncherLog } from "../../agent/blame/launcher-log.ts";
-import { Tail } from "../../agent/output/tail.ts";
 
 const traceback = (message, file = "train.py") =>
   `Traceback (most recent call last):\n  File "${file}", line 9, in main\n    step()\n    ^^^^^^\n${message}\n`;

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
-import { descendantsOf, WorkMeter } from "../../agent/os/work-meter.ts";
+import { descendantsOf } from "../../agent/os/process-table.ts";
+import { WorkMeter } from "../../agent/os/work-meter.ts";
 
 const NOTHING = { cpuMs: 0, writtenBytes: 0, storedBytes: 0, mainThreadBytes: 0, networkBytes: 0 };
 const MEGABYTE = 2 ** 20;
