@@ -24,6 +24,13 @@ export class AgentError extends Error {
   }
 }
 
+/** Leaves a stage in which there is nothing to save, because the agent was told to stop. */
+export class Stopped extends AgentError {
+  constructor() {
+    super("told to stop", EXIT.stopped);
+  }
+}
+
 const FIX = "  fix: ";
 
 export function withFix(problem: string, fix: string): string {

@@ -57,3 +57,7 @@ export function range(count: number): number[] {
 export function isOlderVersion(version: string, than: string): boolean {
   return version.localeCompare(than, "en", { numeric: true }) < 0;
 }
+
+export function joinEndpoint(host: string, port: number): string {
+  return `${host.includes(":") ? `[${host}]` : host}:${port}`;
+}

@@ -124,7 +124,6 @@ function withoutCommand(handler: Handler<number>): Handler<number> {
 function printing(answer: Handler<{ text: string; exitCode?: number }>): Handler<number> {
   return async (args, init) => {
     const result = await unlessStopped(answer(args, init), init);
-    if (!result) return EXIT.stopped;
     void init.output.write("stdout", toBytes(result.text));
     return result.exitCode ?? EXIT.success;
   };

@@ -1,6 +1,6 @@
 import { writeFileSync } from "node:fs";
 import { ownArguments, ownEnvironment, toBytes } from "../base/bytes.ts";
-import { asAgentError, EXIT, orUndefined } from "../base/errors.ts";
+import { asAgentError, EXIT, orUndefined, Stopped } from "../base/errors.ts";
 import { Init } from "../job/init.ts";
 import { writeTerminationLog } from "../job/reports/write.ts";
 import type { Signals } from "../os/signals.ts";
@@ -31,6 +31,7 @@ export async function main(signals: Signals): Promise<never> {
     void output.write("stdout", toBytes(`${args.output}\n`));
     return await init.exit(EXIT.success);
   } catch (error) {
+    if (error instanceof Stopped) return init.exit(EXIT.stopped);
     const { message, exitCode } = asAgentError(error);
     output.log.error(message);
     if (process.pid === 1) writeTerminationLog(message);

@@ -1,3 +1,4 @@
+import { Stopped } from "../base/errors.ts";
 import { unlessAborted } from "../base/waiting.ts";
 import { Channel, jobWide } from "../peers/gather.ts";
 import { Peers } from "../peers/peers.ts";
@@ -37,10 +38,10 @@ export function createAgent(init: Init): Agent {
   return { init, status, peers };
 }
 
-/** Undefined if the agent is told to stop first. Probes have nothing to save, and are killed. */
-export async function unlessStopped<T>(work: Promise<T>, init: Init): Promise<T | undefined> {
-  const result = await unlessAborted(work, init.signals.stop);
-  if (!init.signals.stop.aborted) return result;
+/** Throws if the agent is told to stop first. Probes have nothing to save, and are killed. */
+export async function unlessStopped<T>(work: Promise<T>, init: Init): Promise<T> {
+  await unlessAborted(work, init.signals.stop);
+  if (!init.signals.stop.aborted) return work;
   await init.killProbes();
-  return undefined;
+  throw new Stopped();
 }

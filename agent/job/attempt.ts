@@ -10,7 +10,7 @@ import { Trainers } from "../checkpoints/trainers.ts";
 import { Channel } from "../peers/gather.ts";
 import type { Plan } from "../plan/plan.ts";
 import type { NodeContext } from "../prepare/context.ts";
-import { countOomKills } from "../probe/oom.ts";
+import { countOomKills } from "../probe/cgroups.ts";
 import { rootFsAt } from "../probe/rootfs.ts";
 import { Handlers } from "../rpc/requests.ts";
 import { servePrivate } from "../rpc/sockets.ts";
@@ -22,6 +22,7 @@ import { ProgressWatch } from "../stalls/watch.ts";
 import { SaveAgreement } from "../stopping/saves/agreement.ts";
 import type { Agent } from "./agent.ts";
 import type { AttemptRecord } from "./reports/write.ts";
+import { healthyMs, type Span } from "./restarts.ts";
 import type { AttemptConfig } from "./state/leader.ts";
 import { supervise } from "./supervise.ts";
 import type { Training, TrainingOptions } from "./training.ts";
@@ -44,8 +45,7 @@ export class Attempt {
   readonly channel: Channel;
   readonly log: Log;
   private startedAt = 0;
-  /** When the training's stop began, and for how long it had stalled by then. */
-  private stopped: { at: number; stalledMs: number } | undefined;
+  private span: Span | undefined;
 
   constructor(
     private readonly terms: Terms,
@@ -103,7 +103,7 @@ export class Attempt {
     });
 
     this.noteStop();
-    progress.freeze();
+    progress.end();
     this.signal.addEventListener("abort", () => {
       apart.sayAtEnd();
       trainers.warnIfUnused(
@@ -125,20 +125,15 @@ export class Attempt {
     this.over.abort();
   }
 
-  /** How long it trained in good health. Its stop, and a hang or a stall before that, don't count. */
-  healthyMs(cause: Cause): number {
-    const { at, stalledMs } = this.noteStop();
-    return at - this.startedAt - Math.max(stalledMs, cause.kind === "hung" ? cause.idleMs : 0);
-  }
-
   countEarnedRestarts(cause: Cause): number {
     const { policy, attempt, earnedRestarts } = this.terms;
-    return this.healthyMs(cause) >= policy.restartResetMs ? attempt : earnedRestarts;
+    return healthyMs(this.noteStop(), cause) >= policy.restartResetMs ? attempt : earnedRestarts;
   }
 
-  private noteStop(): { at: number; stalledMs: number } {
+  /** Only the first call counts, since the stop itself is no training. */
+  noteStop(): Span {
     const stalledMs = 1000 * (this.agent.status.progress?.history.current.stall?.seconds ?? 0);
-    return (this.stopped ??= { at: performance.now(), stalledMs });
+    return (this.span ??= { lengthMs: performance.now() - this.startedAt, stalledMs });
   }
 
   private trainingOptions(plan: Plan): TrainingOptions & Required<Pick<TrainingOptions, "node">> {

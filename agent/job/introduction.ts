@@ -1,5 +1,4 @@
-import { joinEndpoint } from "../base/endpoint.ts";
-import { plural } from "../base/text.ts";
+import { joinEndpoint, plural } from "../base/text.ts";
 import type { Plan } from "../plan/plan.ts";
 
 /** The agent's first line: who this node is, and where that comes from. */

@@ -5,7 +5,7 @@ import { EXIT } from "../base/errors.ts";
 import { logNotes, withoutRepeats, type Log } from "../base/log.ts";
 import { showCommand } from "../base/secrets.ts";
 import { formatDuration } from "../base/text.ts";
-import { pause, within } from "../base/waiting.ts";
+import { pause, unlessAborted, within } from "../base/waiting.ts";
 import { mayRestartHelp } from "../blame/cause.ts";
 import { summarize } from "../blame/wording.ts";
 import type { CheckInput } from "../checks/check.ts";
@@ -24,7 +24,7 @@ import { hasBarrier, waitForPeers } from "./join.ts";
 import { reportPath } from "./reports/folder.ts";
 import { logStop, StopHistory } from "./reports/stops.ts";
 import { writeReport } from "./reports/write.ts";
-import { EARLY_MS, restartDelayMs, runBeforeRestart } from "./restarts.ts";
+import { EARLY_MS, healthyMs, restartDelayMs, runBeforeRestart } from "./restarts.ts";
 import type { AttemptResult } from "./state/machine.ts";
 
 interface Prepared {
@@ -64,7 +64,6 @@ export class Job {
     let earlyFailures = 0;
     for (let attempt = 0; ;) {
       const prepared = await this.prepare(attempt);
-      if (!prepared) return EXIT.stopped;
       const terms = await this.meet(prepared, attempt);
       if (typeof terms === "number") return terms;
       const startedAt = performance.now();
@@ -83,27 +82,22 @@ export class Job {
       const report = reportPath(folder, this.topology.nodeRank.value, terms.attempt);
       await runBeforeRestart(this.context, this.topology, terms.attempt, report, this.agent.init);
       await pause(delayMs, this.agent.init.signals.stop);
-      const context = await unlessStopped(readContext(this.context), this.agent.init);
-      if (!context) return EXIT.stopped;
-      this.context = context;
+      this.context = await unlessStopped(readContext(this.context), this.agent.init);
     }
   }
 
-  /** Undefined if the agent is told to stop meanwhile. */
-  private async prepare(attempt: number): Promise<Prepared | undefined> {
+  private async prepare(attempt: number): Promise<Prepared> {
     const { context, logOnce } = this;
     this.count(attempt);
     this.agent.status.enter("checking");
     const probed = await unlessStopped(probe(context), this.agent.init);
-    if (!probed) return undefined;
     const planned = plan(context, this.topology, probed, this.workFolder);
     logOnce.info(introduce(planned, context.command.line !== undefined));
     logNotes(logOnce, planned.notes);
     const input = await unlessStopped(runPreflight(context, planned, logOnce), this.agent.init);
-    if (!input) return undefined;
     // The plan is made again after the barrier, but a fault in writing should show before it.
-    await this.writeFiles({ ...planned, hookFolder: undefined });
-    return this.agent.init.signals.stop.aborted ? undefined : { probed, planned, input };
+    await unlessStopped(this.writeFiles({ ...planned, hookFolder: undefined }), this.agent.init);
+    return { probed, planned, input };
   }
 
   /** Plans again with what the barrier has settled: the attempt, node 0's limits and its address. */
@@ -113,19 +107,18 @@ export class Job {
     if (masterIp)
       log.info(`DNS is behind on ${topology.masterAddr.value}, so the command gets ${masterIp}`);
     const maxRestarts = policy.maxRestarts + earnedRestarts;
-    const attempt = {
-      number,
-      maxRestarts,
-      watchesForHangs: policy.hangTimeoutMs !== Infinity,
-      socketKey,
-    };
+    const watchesForHangs = policy.hangTimeoutMs !== Infinity;
+    const attempt = { number, maxRestarts, watchesForHangs, socketKey };
     return plan(context, { ...topology, masterIp }, probed, this.workFolder, { attempt });
   }
 
   private async writeFiles(planned: Plan): Promise<PlanFiles> {
     const files = new PlanFiles(planned, this.context, this.logOnce);
     const limitMs = this.context.settings.probeTimeout.value;
-    await unlessStopped(inTime(files.write(), this.workFolder, limitMs), this.agent.init);
+    await unlessAborted(
+      inTime(files.write(), this.workFolder, limitMs),
+      this.agent.init.signals.stop,
+    );
     return files;
   }
 
@@ -133,12 +126,8 @@ export class Job {
   private async meet({ planned, input }: Prepared, attempt: number): Promise<Terms | number> {
     const { context, topology, agent, earnedRestarts } = this;
     if (hasBarrier(context, topology)) {
-      const barrier = await waitForPeers(
-        context,
-        planned,
-        { attempt, earnedRestarts, facts: nodeFacts(input) },
-        agent,
-      );
+      const own = { attempt, earnedRestarts, facts: nodeFacts(input) };
+      const barrier = await waitForPeers(context, planned, own, agent);
       if (!barrier) return EXIT.stopped;
       if (barrier.type === "end") return EXIT_CODES[barrier.reason];
       return { ...barrier, masterIp: barrier.isDnsBehind ? barrier.masterIp : undefined };
@@ -165,7 +154,7 @@ export class Job {
 
     const { cause, restart } = record;
     const folder = context.settings.logDir?.value ?? (cause ? this.workFolder : undefined);
-    const torn = await this.stops.connect(record, folder, this.topology.nodeRank.value);
+    const torn = await this.stops.findTorn(record, folder, this.topology.nodeRank.value);
     if (folder) await writeReport({ ...record, torn }, folder, log);
     await files.release();
     status.isJobFinished = record.isJobFinished;
@@ -181,7 +170,7 @@ export class Job {
       log.warning("the job is not restarted, because it would fail in the same way again");
     log.error(summarize(cause));
     if (restart && this.earnedRestarts > terms.earnedRestarts) {
-      const healthy = formatDuration(attempt.healthyMs(cause));
+      const healthy = formatDuration(healthyMs(attempt.noteStop(), cause));
       log.info(`training was healthy for ${healthy}, so the count of restarts begins again`);
     }
     return record;

@@ -34,7 +34,7 @@ export async function waitForPeers(
   agent.status.enter("waiting");
   const state = { ...own, processesPerNode: plan.processesPerNode.value };
   const options = await unlessStopped(optionsFor(context, plan.topology, state, agent), agent.init);
-  return options && agent.peers.join(options);
+  return agent.peers.join(options);
 }
 
 /** Tells the peers that this node has failed, so that none waits for it. */

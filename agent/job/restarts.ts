@@ -2,6 +2,7 @@
 import { withFix } from "../base/errors.ts";
 import { formatDuration } from "../base/text.ts";
 import { unlessAborted, within } from "../base/waiting.ts";
+import type { Cause } from "../blame/cause.ts";
 import { inheritedEnv } from "../plan/plan.ts";
 import type { NodeContext } from "../prepare/context.ts";
 import { EXPORTED } from "../settings/load.ts";
@@ -16,6 +17,18 @@ const MAX_RESTART_DELAY_MS = 60_000;
 export function restartDelayMs(baseMs: number, earlyFailures: number): number {
   if (earlyFailures < 2 || baseMs === 0) return 0;
   return Math.min(baseMs * 2 ** (earlyFailures - 2), Math.max(baseMs, MAX_RESTART_DELAY_MS));
+}
+
+/** How an attempt stood when its stop began. */
+export interface Span {
+  lengthMs: number;
+  /** For how long it had stalled by then. */
+  stalledMs: number;
+}
+
+/** How long it trained in good health. A hang or a stall at its end does not count. */
+export function healthyMs({ lengthMs, stalledMs }: Span, cause: Cause): number {
+  return lengthMs - Math.max(stalledMs, cause.kind === "hung" ? cause.idleMs : 0);
 }
 
 /** Runs `--before-restart`. The restart goes ahead whatever comes of it. */

@@ -1,7 +1,7 @@
 import os from "node:os";
 import path from "node:path";
 import { isatty } from "node:tty";
-import { asAgentError, EXIT, orUndefined, usageError } from "../base/errors.ts";
+import { asAgentError, EXIT, orUndefined, Stopped, usageError } from "../base/errors.ts";
 import { logNotes } from "../base/log.ts";
 import { aborted, pollWhile } from "../base/waiting.ts";
 import { summarize } from "../blame/wording.ts";
@@ -20,7 +20,6 @@ import { claimWorkFolder, inTime } from "../prepare/work-folder.ts";
 import { whyNotRunnable } from "../probe/runnable.ts";
 import { listAgents } from "../rpc/sockets.ts";
 import { runClient } from "../scripts/client.ts";
-import type { LaunchRequest } from "../scripts/protocol.ts";
 import type { Settings } from "../settings/declaration.ts";
 import { EXPORTED } from "../settings/load.ts";
 import { createAgent, unlessStopped, type Agent } from "./agent.ts";
@@ -33,17 +32,10 @@ import { TERMINATION_LOG_BYTES, writeTerminationLog } from "./reports/write.ts";
 /** The main job, from the container's start to its exit code. */
 export async function run(invocation: Invocation, init: Init): Promise<number> {
   const { output, signals } = init;
-  const { flags, argv: words, env: own } = invocation;
-  const key = own[EXPORTED.socketKey];
-  if (key)
-    return runClient(
-      key,
-      { flags: flags as LaunchRequest["flags"], argv: words, env: own, cwd: process.cwd() },
-      { signals, libc: init.libc, log: output.log },
-    );
+  const key = invocation.env[EXPORTED.socketKey];
+  if (key) return runClient(key, invocation, { signals, libc: init.libc, log: output.log });
 
   const loaded = await unlessStopped(loadConfiguration(invocation), init);
-  if (!loaded) return EXIT.stopped;
   let { configuration } = loaded;
   const agent = createAgent(init);
   output.format = configuration.settings.logFormat.value;
@@ -51,9 +43,7 @@ export async function run(invocation: Invocation, init: Init): Promise<number> {
   let code: number;
   try {
     if (loaded.error) throw loaded.error;
-    const sourced = await unlessStopped(applyEnvScript(configuration, invocation), init);
-    if (!sourced) return EXIT.stopped;
-    configuration = sourced;
+    configuration = await unlessStopped(applyEnvScript(configuration, invocation), init);
     const { settings, argv, env, notes } = configuration;
     output.quiet = settings.quiet.value;
     output.format = settings.logFormat.value;
@@ -61,7 +51,7 @@ export async function run(invocation: Invocation, init: Init): Promise<number> {
     init.warnOfLimits();
 
     if (wantsTerminal(configuration)) {
-      if (!(await unlessStopped(checkRunnable(configuration), init))) return EXIT.stopped;
+      await checkRunnable(configuration, init);
       agent.status.enter("idle");
       return await init.runPrompt({ argv, env, graceMs: settings.grace.value });
     }
@@ -69,6 +59,7 @@ export async function run(invocation: Invocation, init: Init): Promise<number> {
       serveMetrics(settings.metricsPort.value, () => agent.status.readMetrics(), output.log);
     code = await runCommand(configuration, agent);
   } catch (error) {
+    if (error instanceof Stopped) throw error;
     const failure = asAgentError(error);
     output.log.error(failure.message);
     await agent.peers.close();
@@ -103,7 +94,7 @@ async function runCommand(configuration: Configuration, agent: Agent): Promise<n
   if (!settings.bypass.value) return train(configuration, agent);
 
   keepLog(settings, settings.nodeRank?.value ?? os.hostname(), agent.init);
-  if (!(await unlessStopped(checkRunnable(configuration), agent.init))) return EXIT.stopped;
+  await checkRunnable(configuration, agent.init);
   agent.status.enter("running");
   const options = { argv, env: { ...env, ...unbuffered(env) }, graceMs: settings.grace.value };
   const { exitCode, failure } = await agent.init.run(options);
@@ -114,7 +105,6 @@ async function runCommand(configuration: Configuration, agent: Agent): Promise<n
 async function train(configuration: Configuration, agent: Agent): Promise<number> {
   const { init, status } = agent;
   const context = await unlessStopped(readContext(configuration), init);
-  if (!context) return EXIT.stopped;
   const topology = findTopology(context, init.output.log);
   const { metricsPort, maxRestarts } = configuration.settings;
   if (metricsPort?.value === topology.masterPort.value) {
@@ -129,11 +119,8 @@ async function train(configuration: Configuration, agent: Agent): Promise<number
   keepLog(configuration.settings, topology.nodeRank.value, init);
   const { workDir, probeTimeout } = configuration.settings;
   const claimed = claimWorkFolder({ workDir, env: context.env, topology });
-  const workFolder = await unlessStopped(
-    inTime(claimed, workDir?.value ?? "the temporary folder", probeTimeout.value),
-    init,
-  );
-  return workFolder ? new Job(context, topology, workFolder, agent).run() : EXIT.stopped;
+  const checked = inTime(claimed, workDir?.value ?? "the temporary folder", probeTimeout.value);
+  return new Job(context, topology, await unlessStopped(checked, init), agent).run();
 }
 
 function writeLastError(settings: Settings, { init, status: { lastCause } }: Agent): void {
@@ -176,8 +163,7 @@ function keepLog({ logDir }: Settings, node: number | string, init: Init): void 
   if (logDir) init.output.keepIn(path.resolve(logDir.value, `node-${node}.log`));
 }
 
-async function checkRunnable({ argv, env, disk }: Configuration): Promise<true> {
-  const fault = await whyNotRunnable({ argv, line: undefined }, env, disk);
+async function checkRunnable({ argv, env, disk }: Configuration, init: Init): Promise<void> {
+  const fault = await unlessStopped(whyNotRunnable({ argv, line: undefined }, env, disk), init);
   if (fault) throw fault;
-  return true;
 }

@@ -23,7 +23,7 @@ export interface Supervision {
   /** Absent where the node has no peers. */
   links: Pick<Links, "listen" | "send" | "redial"> | undefined;
   training: Pick<Training, "ended" | "failing" | "stop">;
-  progress: Pick<ProgressWatch, "lead" | "freeze" | "sampler">;
+  progress: Pick<ProgressWatch, "lead" | "end" | "sampler">;
   stopSignal: AbortSignal;
   clock: Clock;
   status: Pick<StatusStore, "follow">;
@@ -62,7 +62,7 @@ export async function supervise(supervision: Supervision): Promise<AttemptResult
       send: (message, to) => links?.send(message, to),
       redial: () => links?.redial(),
       stop(cause) {
-        progress.freeze();
+        progress.end();
         training.stop({ cause, isStoreNeeded: () => machine.areOthersStopping });
       },
       finish: result.resolve,

@@ -137,9 +137,9 @@ export class Training {
   }
 
   /** Stops only what one `trainagent` line of a script has started. */
-  async stopLaunch(clientPid: number): Promise<void> {
+  async stopLaunch(clientPid: number, graceMs = this.options.graceMs): Promise<void> {
     if (!this.closer.signal.aborted)
-      await this.services.descendants.stopBelow(clientPid, this.options.graceMs, this.ranks);
+      await this.services.descendants.stopBelow(clientPid, graceMs, this.ranks);
   }
 
   /** What happens during a stop for another reason is not the cause. */

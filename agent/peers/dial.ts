@@ -1,7 +1,7 @@
 import type { Duplex } from "node:stream";
 import { WebSocket } from "ws";
-import { joinEndpoint } from "../base/endpoint.ts";
 import { errorCode } from "../base/errors.ts";
+import { joinEndpoint } from "../base/text.ts";
 import { decode, MAX_ANSWER_BYTES, parse } from "../rpc/schemas.ts";
 import { isProven, makeNonce, NONCE_HEADER, prove, reception, type Key } from "./handshake.ts";
 import type { Link } from "./listener.ts";

@@ -1,6 +1,6 @@
 import path from "node:path";
-import { joinEndpoint } from "../base/endpoint.ts";
 import { variable, type Env } from "../base/sourced.ts";
+import { joinEndpoint } from "../base/text.ts";
 import { MODULE_NAMES, PROGRAM_NAMES } from "../launchers/index.ts";
 import type { Launch } from "../launchers/launcher.ts";
 import { HOOK_FOLDER, SHIM_FOLDER } from "../python/files.ts";

@@ -19,9 +19,8 @@ import {
   interceptionVariables,
   jobVariables,
 } from "./environment.ts";
-import { ineffectiveSettings } from "./ineffective-settings.ts";
-import { loneScriptWarnings } from "./lone-script.ts";
 import { signsOfOtherDevices } from "./other-devices.ts";
+import { ineffectiveSettings, loneScriptWarnings } from "./warnings.ts";
 
 export interface PlanInput {
   topology: Topology;

@@ -7,6 +7,7 @@ import { exitCodeOf } from "../blame/cause.ts";
 import { startChild } from "../os/child.ts";
 import type { Libc } from "../os/libc.ts";
 import type { Signals } from "../os/signals.ts";
+import type { Invocation } from "../prepare/context.ts";
 import { askWithKey } from "../rpc/sockets.ts";
 import { EXPORTED } from "../settings/load.ts";
 import { Descendants } from "../stopping/descendants.ts";
@@ -14,9 +15,10 @@ import { END_LAUNCH, LAUNCH, WORKERS_STARTED, type LaunchRequest } from "./proto
 
 export async function runClient(
   key: string,
-  request: LaunchRequest,
+  { flags, argv, env }: Invocation,
   { signals, libc, log }: { signals: Signals; libc: Libc | undefined; log: Log },
 ): Promise<number> {
+  const request = { flags, argv, env, cwd: process.cwd() } as LaunchRequest;
   const answer = await unlessAborted(askWithKey(key, LAUNCH, request), signals.stop);
   if (signals.stop.aborted) return EXIT.stopped;
   if (answer?.type === "refused") throw new AgentError(answer.message, answer.exitCode);
@@ -29,8 +31,8 @@ export async function runClient(
 
   const descendants = new Descendants(signals, log, libc);
   const children = (answer.workers ?? [{}]).map((own) => {
-    const env = { ...request.env, ...answer.env, ...own };
-    return { rank: Number(own.RANK), ...startChild(answer.argv, { env, libc, ownSession: true }) };
+    const options = { env: { ...env, ...answer.env, ...own }, libc, ownSession: true };
+    return { rank: Number(own.RANK), ...startChild(answer.argv, options) };
   });
   descendants.commands = children;
   signals.onForward = (signal) => descendants.forward(signal, undefined);
@@ -49,7 +51,8 @@ export async function runClient(
 
   const failed = await Promise.race([failure.promise, ended, aborted(signals.stop)]);
   if (Array.isArray(failed)) return EXIT.success;
-  const exitCode = await askWithKey(key, END_LAUNCH, { pid: process.pid, failed });
+  const ending = { pid: process.pid, graceMs: answer.graceMs, failed };
+  const exitCode = await askWithKey(key, END_LAUNCH, ending);
   if (exitCode === undefined) for (const child of children) child.send("SIGTERM");
   await ended;
   return exitCode ?? exitCodeOf(failed?.status ?? EXIT.stopped);

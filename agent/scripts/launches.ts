@@ -27,6 +27,7 @@ import {
   END_LAUNCH,
   LAUNCH,
   WORKERS_STARTED,
+  type Completed,
   type LaunchAnswer,
   type LaunchRequest,
 } from "./protocol.ts";
@@ -42,7 +43,7 @@ export interface LaunchesOptions extends ScriptJob {
     ranks: RankTable;
     inquest: Inquest;
     ended: Promise<unknown>;
-    stopLaunch(pid: number): Promise<void>;
+    stopLaunch(pid: number, graceMs?: number): Promise<void>;
   };
   /** Drops the warnings that the job's own checks have given. */
   logOnce: Log;
@@ -79,11 +80,11 @@ export class Launches {
         ranks.noteLaunch(pid, workers);
         return null;
       })
-      .on(END_LAUNCH, async ({ pid, failed }) => {
+      .on(END_LAUNCH, async ({ pid, graceMs, failed }) => {
         const member = failed && ranks.get(failed.pid);
         if (member) ranks.noteEnd(member, failed.status);
         const { failure } = member?.role === "launcher" ? inquest.verdict() : {};
-        await job.training.stopLaunch(pid);
+        await job.training.stopLaunch(pid, graceMs);
         if (!failed) return EXIT.stopped;
         return failure ? exitCodeFor(failed.status, failure) : exitCodeOf(failed.status);
       });
@@ -92,16 +93,17 @@ export class Launches {
   private async answerLine(request: LaunchRequest): Promise<LaunchAnswer> {
     const { job } = this;
     await job.files.restore();
-    const planned = await planLine(request, job, this.planned++, job.logOnce);
-    if (!planned) return { type: "completed", argv: request.argv, env: {} };
+    const line = await planLine(request, job, this.planned++, job.logOnce);
+    if (!line) return { type: "completed", argv: request.argv, env: {} };
+    const { planned, settings } = line;
     const { argv, env, workers } = planned;
     const launch =
       job.plan.intercepts && (await this.read({ ...request, argv, env }).catch(() => undefined));
     if (launch && typedNodeCount(launch) === job.plan.topology.nodeCount.value)
       await this.compare(launch, "completed");
     this.hasJoined ||= workers !== undefined;
-    this.log.info(`starting: ${showCommand(argv)}`);
-    return this.complete(planned, request.env);
+    if (!settings.quiet.value) this.log.info(`starting: ${showCommand(argv)}`);
+    return { ...(await this.complete(planned, request.env)), graceMs: settings.grace.value };
   }
 
   private async intercept(request: LaunchRequest): Promise<LaunchAnswer> {
@@ -182,7 +184,7 @@ export class Launches {
     );
   }
 
-  private async complete({ argv, env, files, workers }: Plan, before: Env): Promise<LaunchAnswer> {
+  private async complete({ argv, env, files, workers }: Plan, before: Env): Promise<Completed> {
     for (const file of Object.values(files)) await writeAtomically(file);
     const changes = Object.fromEntries(
       Object.entries(env).filter(([name, value]) => before[name] !== value),

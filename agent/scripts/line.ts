@@ -27,7 +27,7 @@ export interface ScriptJob {
 const OF_A_LAUNCH = [
   ...Object.keys({ ...GROUPS.topology, ...GROUPS.launch, ...GROUPS.checks, ...GROUPS.inspection }),
   ...["grace", "workerHook", "saveOnStop", "autoResume", "quiet"],
-];
+].filter((key) => key !== "workDir");
 /** The job's topology is settled, and its own command and hostfile are not this line's. */
 const NOT_INHERITED = [...Object.keys(GROUPS.topology), "command", "hostfilePath"];
 
@@ -37,7 +37,7 @@ export async function planLine(
   job: ScriptJob,
   launch: number,
   log: Log,
-): Promise<Plan | undefined> {
+): Promise<{ planned: Plan; settings: Settings } | undefined> {
   const exported = Object.fromEntries(
     Object.entries(env).filter(([name, value]) => job.plan.env[name] !== value),
   );
@@ -64,9 +64,10 @@ export async function planLine(
   const probed = await probe(context, job.probed.inventory);
   const { attempt, workFolder } = job.plan;
   const planned = plan(context, topology, probed, workFolder, { attempt, launch });
-  logNotes(log, [...own.notes, ...notes, ...planned.notes]);
+  const said = [...own.notes, ...notes, ...planned.notes];
+  logNotes(log, settings.quiet.value ? said.filter(({ level }) => level !== "info") : said);
   await runPreflight(context, planned, log);
-  return planned;
+  return { planned, settings };
 }
 
 /** The job's settings stand in for the defaults. */

@@ -7,6 +7,8 @@ import { SETTING_KEYS } from "../settings/declaration.ts";
 
 const words = v.array(v.string());
 const env = v.record(v.string(), v.string());
+/** The grace of a `trainagent` line, for a stop of its own workers alone. */
+const graceMs = v.optional(v.number());
 const flag = v.object({
   key: v.picklist(SETTING_KEYS),
   value: v.union([v.string(), words]),
@@ -18,11 +20,20 @@ const flag = v.object({
 const request = v.object({ argv: words, cwd: v.string(), env, flags: v.optional(v.array(flag)) });
 export type LaunchRequest = v.InferOutput<typeof request>;
 
+/** `env` holds only the changes. With `workers`, the line runs once for each. */
+const completed = v.object({
+  type: v.literal("completed"),
+  argv: words,
+  env,
+  workers: v.optional(v.array(env)),
+  graceMs,
+});
+export type Completed = v.InferOutput<typeof completed>;
+
 const answer = v.variant("type", [
   v.object({ type: v.picklist(["not-a-launch", "as-typed"]) }),
   v.object({ type: v.literal("refused"), exitCode: count, message: v.string() }),
-  /** `env` holds only the changes. With `workers`, the line runs once for each. */
-  v.object({ type: v.literal("completed"), argv: words, env, workers: v.optional(v.array(env)) }),
+  completed,
 ]);
 export type LaunchAnswer = v.InferOutput<typeof answer>;
 
@@ -46,6 +57,7 @@ export const WORKERS_STARTED: Method<v.InferOutput<typeof started>, null> = {
 /** Without a `failed` child, the client was told to stop. */
 const ending = v.object({
   pid: count,
+  graceMs,
   failed: v.optional(v.object({ pid: count, status: exitStatus })),
 });
 

@@ -29,10 +29,10 @@ export function readWritten(text: string, path: string): Assignment[] {
     const fail = (problem: string, fix: string): Error =>
       usageError(`${path}, line ${line}: ${problem}`, fix);
 
-    const [parsed] = Object.entries(parse(`${statement.replace(/^\s*declare -x /, "")}\n`));
-    if (!parsed)
-      throw fail("not a NAME=value line", "correct it, or use --env-script for a script");
-    const [name, value] = parsed;
+    const start = head.replace("declare -x ", "export ");
+    const [name] = Object.keys(parse(`${start}\n`));
+    if (!name) throw fail("not a NAME=value line", "correct it, or use --env-script for a script");
+    const value = parse(start + (quoted ?? ""))[name] ?? "";
     // As in a shell, and unlike in dotenv, `job#3` holds no comment, and `\"` is a quote.
     const bare = (head + rest).replace(/\s#.*/s, "").slice(head.length).trim();
     const unquoted = quoted?.startsWith('"') ? unescape(quoted.slice(1, -1)) : value;

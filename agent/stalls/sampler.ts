@@ -24,7 +24,7 @@ export class Sampler extends EventEmitter<{ polled: [] }> {
   private readonly sampled = new WeakMap<Member, SampledProcess>();
   private readonly ticker = new Ticker(REAL_CLOCK, POLL_MS, () => this.poll());
   private collectiveAt: number | undefined;
-  private frozen: NodeSamples | undefined;
+  private last: NodeSamples | undefined;
 
   constructor(
     private readonly node: { nodeRank: number; nodeCount: number },
@@ -49,7 +49,7 @@ export class Sampler extends EventEmitter<{ polled: [] }> {
   }
 
   samples(withStacks: boolean): NodeSamples {
-    if (this.frozen) return withStacks ? this.frozen : { ...this.frozen, stacks: [] };
+    if (this.last) return withStacks ? this.last : { ...this.last, stacks: [] };
     const ranks = this.ranks().slice(0, MAX_RANKS_PER_NODE);
     const stacks = (withStacks ? ranks : []).map(([rank, { child, frames }]) => ({
       rank,
@@ -66,7 +66,7 @@ export class Sampler extends EventEmitter<{ polled: [] }> {
 
   /** With the stacks, after a new report from each rank that answers at once. */
   async freshSamples(): Promise<NodeSamples> {
-    const answering = this.frozen ? [] : this.ranks().filter(([, { isSilent }]) => !isSilent);
+    const answering = this.last ? [] : this.ranks().filter(([, { isSilent }]) => !isSilent);
     await within(ANSWER_MS, Promise.all(answering.map(([, each]) => each.refresh())));
     return this.samples(true);
   }
@@ -77,9 +77,9 @@ export class Sampler extends EventEmitter<{ polled: [] }> {
   }
 
   /** Keeps the samples as they are now, since a stop is about to change where every rank is. */
-  freeze(): NodeSamples {
+  end(): void {
     this.ticker.stop();
-    return (this.frozen ??= this.samples(true));
+    this.last ??= this.samples(true);
   }
 
   private of(member: Member): SampledProcess {

@@ -123,7 +123,7 @@ export class Survey {
     if (this.isStopped || (!isTimeout && summaryOf(before) === summaryOf(this.findings))) return;
 
     const second = await this.ask(isTimeout);
-    const timeout = isTimeout && !this.isStopped && this.timeoutIn(second);
+    const timeout = isTimeout && this.timeoutIn(second);
     if (timeout) this.options.onTimeout(timeout);
   }
 
@@ -157,6 +157,7 @@ export class Survey {
 
   private timeoutIn({ nodes, standstill, isComplete, quietMs }: Round): Timeout | undefined {
     const { stallTimeoutMs, hangTimeoutMs } = this.options;
+    if (this.isStopped) return undefined;
     if (hasLasted(standstill, stallTimeoutMs))
       return { clock: "ranks", idleMs: standstill.idleMs, standstill, nodes };
     const isHung = isComplete && quietMs >= hangTimeoutMs;

@@ -8,7 +8,6 @@ import type { DeviceMeter } from "./devices.ts";
 import { FindingsLog, NO_FINDINGS, type Findings } from "./findings.ts";
 import type { RankRow } from "./queries.ts";
 import type { Sampler } from "./sampler.ts";
-import type { NodeSamples } from "./samples.ts";
 import { isWaiting } from "./standstill.ts";
 import { PROFILE, Survey, SURVEY, type SurveyOptions } from "./survey.ts";
 
@@ -83,10 +82,10 @@ export class ProgressWatch {
   }
 
   /** Ends the watch. The samples stay as they were, for the cause and for a job that holds. */
-  freeze(): NodeSamples {
+  end(): void {
     this.isOver = true;
     this.survey?.stop();
-    return this.sampler.freeze();
+    this.sampler.end();
   }
 
   async rows(withDevices: boolean): Promise<RankRow[]> {

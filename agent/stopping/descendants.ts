@@ -53,25 +53,14 @@ export class Descendants {
     const isAlreadySignalled = (each: Process): boolean =>
       ancestorsOf(each).some(({ pid }) => this.stopping.has(pid)) ||
       context.isAlreadySignalled?.(each) === true;
-    await stopDescendants({
-      ...context,
-      isAlreadySignalled,
-      table,
-      freezer,
-      signal,
-      graceMs,
-      hurry,
-      log,
-    });
+    const options = { table, freezer, signal, graceMs, hurry, log };
+    await stopDescendants({ ...context, ...options, isAlreadySignalled });
   }
 
   /** The same stop for one process's descendants alone, while the rest of the command goes on. */
   async stopBelow(pid: number, graceMs: number, ranks: RankTable): Promise<void> {
-    const {
-      libc,
-      log,
-      signals: { hurry },
-    } = this;
+    const { libc, log } = this;
+    const { hurry } = this.signals;
     const own = { table: new ProcTable(libc, undefined, pid), freezer: new Freezer(libc) };
     const saves = new SaveWatch(own, ranks, undefined);
     this.stopping.add(pid);

@@ -123,15 +123,11 @@ class GracefulStop {
     const shells = (this.shells = first.filter(isShellProcess));
     freezer.freeze(shells);
     this.tree = shells.length > 0 ? table.read() : first;
-    ({ workers: this.workers, targets: this.targets } = findRecipients(
-      this.tree,
-      options.ranks,
-      signal,
-    ));
+    const { workers, targets } = findRecipients(this.tree, options.ranks, signal);
+    this.workers = workers;
+    this.targets = targets;
     this.ancestors = without([...new Set(this.targets.flatMap(ancestorsOf))], this.targets);
-
     this.relays = this.ancestors.filter((each) => relaysOutputOf(each, this.targets));
-
     this.isOutputRedirected = this.workers.some(
       (each) => each.link("fd/1") !== each.parent?.link("fd/1"),
     );

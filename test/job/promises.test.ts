@@ -213,7 +213,7 @@ describe("nothing is left behind or lost", () => {
     expect(stdout).toMatch(/first cause: [^]*can be written again; \d+ bytes/);
   });
 
-  test("a nested agent starts after the work folder was cleaned", async () => {
+  test("a script's line starts after the work folder was cleaned", async () => {
     const line = `rm -r "$TMPDIR"/trainagent*; "${AGENT}" sh -c 'cat "$TRAINAGENT_HOSTFILE"'`;
     expect(await runAgent(["sh", "-c", line])).toMatchObject({
       code: 0,

@@ -1,5 +1,5 @@
-import { expect, onTestFinished, test, vi } from "vitest";
-import { HealthyTime, restartDelayMs } from "../../agent/job/restarts.ts";
+import { expect, test } from "vitest";
+import { healthyMs, restartDelayMs } from "../../agent/job/restarts.ts";
 
 test.for([
   ["starts at the second early failure, and doubles", 5000, [0, 0, 5000, 10_000, 20_000, 40_000]],
@@ -16,16 +16,9 @@ test("the delay is still a number after thousands of failures", () => {
 
 test.for([
   ["all of it, before a failure", 0, { kind: "failed" }, 100_000],
-  ["not a stall at its end", 30_000, null, 70_000],
+  ["not a stall at its end", 30_000, { kind: "failed" }, 70_000],
   ["not a hang", 0, { kind: "hung", idleMs: 40_000 }, 60_000],
   ["a hang that was also a stall only once", 30_000, { kind: "hung", idleMs: 40_000 }, 60_000],
 ])("an attempt's healthy time counts %s", ([, stalledMs, cause, expected]) => {
-  vi.useFakeTimers({ toFake: ["performance"] });
-  onTestFinished(() => void vi.useRealTimers());
-  const time = new HealthyTime(() => stalledMs);
-  vi.advanceTimersByTime(100_000);
-  time.end();
-  // The stop takes a while too.
-  vi.advanceTimersByTime(25_000);
-  expect(time.before(cause)).toBe(expected);
+  expect(healthyMs({ lengthMs: 100_000, stalledMs }, cause)).toBe(expected);
 });

@@ -3,7 +3,6 @@ import { describe, expect, test } from "vitest";
 import { exitCodes, loopbackJob, runAgent, start, startAgent } from "../support/agent.ts";
 import { folder, read } from "../support/files.ts";
 import { AGENT, SYSTEM_PATH } from "../support/machine.ts";
-import { nvidiaSmi } from "../support/tools.ts";
 
 const sh = (script) => ["sh", "-c", script];
 const ECHOING_TORCHRUN = { "bin/torchrun": '#!/bin/sh\necho torchrun "$@"\n', "x.py": "" };
@@ -81,58 +80,6 @@ describe("--env-script", () => {
       cwd: folder({ "s.sh": script }),
     });
     expect(result).toMatchObject({ code: 64, stderr: expect.stringContaining(message) });
-  });
-});
-
-describe("a nested agent", () => {
-  async function nested(script, args = [], env = {}) {
-    const cwd = folder({ ...ECHOING_TORCHRUN, ...nvidiaSmi(4), "job.env": "A=1", "sub/x.py": "" });
-    const { node, port } = await loopbackJob(2);
-    const options = {
-      cwd,
-      env: { PATH: `${cwd}/bin:${SYSTEM_PATH}`, TRAINAGENT_ACCELERATOR: "nvidia", AGENT, ...env },
-    };
-    const nodes = [0, 1].map((rank) => node(rank, [...args, ...sh(script)], options));
-    await exitCodes(nodes);
-    return { ...(await nodes[1].done), port, cwd };
-  }
-
-  test("completes its line from the job, without a barrier, a hold or a log of its own", async () => {
-    const env = { TRAINAGENT_DOTENV: "job.env", TRAINAGENT_LOG_DIR: "logs" };
-    const script = 'cd sub; TRAINAGENT_HOLD=1 RANK=7 "$AGENT" x.py';
-    const { code, stdout, stderr, port, cwd } = await nested(script, [], env);
-    expect([code, stdout]).toEqual([
-      0,
-      `torchrun --nnodes=2 --node_rank=1 --master_addr=127.0.0.1 --master_port=${port} --nproc_per_node=4 x.py\n`,
-    ]);
-    expect(stderr.match(/all 2 nodes are here/g)).toHaveLength(1);
-    expect(read(cwd, "logs/node-1.log").match(/^torchrun/gm)).toHaveLength(1);
-  });
-
-  test("follows the script's own choice of devices", async () => {
-    expect((await nested('CUDA_VISIBLE_DEVICES=2,3 "$AGENT" x.py')).stdout).toContain(
-      "--nproc_per_node=2 ",
-    );
-  });
-
-  test("checks the line that the outer agent never saw", async () => {
-    const { code, stderr } = await nested(
-      '[ $NODE_RANK = 0 ] || "$AGENT" torchrun --nproc_per_node 8 x.py',
-    );
-    expect([code, stderr]).toEqual([200, expect.stringContaining("8 processes")]);
-  });
-
-  test("takes a script's variable where the job had only a default", async () => {
-    const { stdout } = await nested('NPROC_PER_NODE=3 NODE_RANK=0 "$AGENT" x.py');
-    expect(stdout).toMatch(/--node_rank=1 .* --nproc_per_node=3 /);
-  });
-
-  test("refuses a line that contradicts the job", async () => {
-    const { code, stderr } = await nested('"$AGENT" torchrun --node_rank 0 x.py');
-    expect([code, stderr]).toEqual([
-      64,
-      expect.stringContaining("both 0 (torchrun --node_rank) and 1 (RANK)"),
-    ]);
   });
 });
 

@@ -64,14 +64,14 @@ describe("a failure on one node ends all, with one cause", () => {
     );
   });
 
-  test("a nested agent's worker is named by the outer ones", async () => {
+  test("the worker of a script's line is named on every node", async () => {
     const script = ["sh", "-c", `"${AGENT}" --launcher direct ${FAULTY}`];
     const { nodes, fault } = await runningJob(2, script, { workers: 2 });
     fault(3, "SIGKILL");
     await expectEnding(nodes, [202, 137], /node 1 .* rank 3 was killed by SIGKILL/);
   });
 
-  test("a nested agent's worker is not signalled by the outer one too", () =>
+  test("the worker of a script's line gets one signal from two stops", () =>
     expectOneSignalFromTwoStops([
       "sh",
       "-c",
@@ -87,7 +87,7 @@ describe("a failure on one node ends all, with one cause", () => {
     await expectEnding(nodes, [202, 202], /rank 1 exited with code 1\n[^]*bad sample/);
   });
 
-  test("a nested agent that a script left in the background has not succeeded", async () => {
+  test("a line that a script left in the background has not succeeded", async () => {
     const script = `"${AGENT}" --launcher direct ${FAULTY} & cat`;
     const { nodes } = await runningJob(1, ["sh", "-c", script]);
     nodes[0].child.stdin.end();

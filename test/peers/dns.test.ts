@@ -176,7 +176,7 @@ describe("with two replicas, the command gets the address", () => {
 
 describe("a launcher gets the address for a hidden name", () => {
   const SHOW = '#!/bin/sh\necho "line: $* own: $PET_LOCAL_ADDR"; cat "$TRAINAGENT_ACCELERATE_FILE"';
-  const nested = (flag) => ["sh", "-c", `${AGENT} torchrun ${flag} train.py`];
+  const inScript = (flag) => ["sh", "-c", `${AGENT} torchrun ${flag} train.py`];
 
   test.for([
     ["torchrun", ["torchrun", "train.py"], `--master_addr=${FIRST} .*own: ${FIRST}`],
@@ -187,9 +187,13 @@ describe("a launcher gets the address for a hidden name", () => {
       `--rdzv_endpoint=${FIRST}:1234 `,
     ],
     ["accelerate", ["accelerate", "launch", "train.py"], `main_process_ip: ${FIRST}`],
-    ["a nested agent", nested(""), `--master_addr=${FIRST} `],
-    ["a script that has the name", nested(`--master_addr=${MASTER}`), `--master_addr=${FIRST} `],
-    ["one that has the variable", nested("--master_addr=$MASTER_ADDR"), `--master_addr=${FIRST} `],
+    ["a script's line", inScript(""), `--master_addr=${FIRST} `],
+    ["a script that has the name", inScript(`--master_addr=${MASTER}`), `--master_addr=${FIRST} `],
+    [
+      "one that has the variable",
+      inScript("--master_addr=$MASTER_ADDR"),
+      `--master_addr=${FIRST} `,
+    ],
   ])("%s", async ([, argv, expected]) => {
     const { master, peer, publish } = await twoPods();
     await peer.lookUp(MASTER);

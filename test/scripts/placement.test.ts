@@ -10,7 +10,8 @@ const JOB = { RANK: 1, WORLD_SIZE: 2, MASTER_ADDR: "head", MASTER_PORT: 2222 };
 async function launched(line, flags = []) {
   const container = inContainer([...flags, "bash", "run.sh"], { env: JOB, files: nvidiaSmi(4) });
   const argv = [...line.split(" "), "tools/train.py"];
-  const launch = readTypedLaunch(argv, container.readContext().settings, {}, container.root);
+  const { settings } = await container.readContext();
+  const launch = await readTypedLaunch(argv, settings, {}, container.root);
   return { launch, plan: await container.plan() };
 }
 

@@ -66,7 +66,7 @@ test("on musl two nodes meet by name, nest, and give the command none of the lib
 
 test.for([
   ["an intercepted", "torchrun --nnodes 2 --node_rank 0"],
-  ["a nested", "trainagent torchrun"],
+  ["a client's", "trainagent torchrun"],
 ])(
   "on glibc 2.17 %s launch is one job, and the hook explains its stall",
   async ([, line], context) => {

@@ -107,7 +107,7 @@ test.for(["torchrun", "deepspeed"])(
   },
 );
 
-test("a save can still use torchrun's store, also under a nested agent", async (context) => {
+test("a save can still use torchrun's store, also under a script's line", async (context) => {
   needs(context, "pytorch", "root", "executable");
   const { pod } = await startTraining("torchrun", {
     wrap: (line) => `trainagent ${line}`,

@@ -21,7 +21,6 @@ export const launcherEnv = (name) => ({
 });
 
 export const pythonOf = (version) => `${launchers}/python-${version}/bin/python`;
-export const PY_SPY_FOLDER = `${launchers}/py-spy/bin`;
 export const OLD_GLIBC = `${launchers}/glibc-2.17/x86_64-conda-linux-gnu/sysroot/lib64`;
 export const MUSL = "/lib/ld-musl-x86_64.so.1";
 export const COREDNS = `${launchers}/coredns/bin/coredns`;
@@ -46,10 +45,6 @@ const NEEDS = {
   compiler: {
     isMet: () => works("g++", "--version"),
     remedy: "g++, for torch.compile: install the g++ package",
-  },
-  "py-spy": {
-    isMet: () => existsSync(`${PY_SPY_FOLDER}/py-spy`),
-    remedy: "py-spy: run test/support/install-launchers.sh (needs micromamba)",
   },
   coredns: {
     isMet: () => existsSync(COREDNS),

@@ -1,7 +1,8 @@
 // Rules of single platforms that depend on the command, the devices or the settings.
 import { describe, expect, test } from "vitest";
 import { likelyCauses } from "../../agent/checks/barrier-hints.ts";
-import { formatJobFile } from "../../agent/prepare/job-file.ts";
+import { plan, probe } from "../../agent/prepare/context.ts";
+import { topologyOfLaunch } from "../../agent/topology/launch.ts";
 import { inContainer, twoNodes } from "../support/container.ts";
 import { nvidiaSmi } from "../support/tools.ts";
 
@@ -99,12 +100,13 @@ describe.each([
   const processes = async (...given) => (await node(...given).plan()).processesPerNode.value;
   const two = { CUDA_VISIBLE_DEVICES: "0,1" };
 
-  test("gives way to a choice of fewer, also for a nested agent", async () => {
-    const outer = node(4, two);
-    const plan = await outer.plan();
-    expect(plan.processesPerNode.value).toBe(2);
-    const files = { "job.json": formatJobFile(plan, (await outer.readContext()).settings) };
-    expect(await processes(4, { ...two, TRAINAGENT_JOB_FILE: "ROOT/job.json" }, [], files)).toBe(2);
+  test("gives way to a choice of fewer, also in a script's line", async () => {
+    expect(await processes(4, two)).toBe(2);
+    const { topology: job } = await node(4, {}).plan();
+    const line = await node(4, two).readContext();
+    const { topology } = topologyOfLaunch(job, line, two);
+    const planned = plan(line, topology, await probe(line), "/work");
+    expect(planned.processesPerNode.value).toBe(2);
   });
 
   test("does not hide a lost device, or overrule a setting", async () => {

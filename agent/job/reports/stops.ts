@@ -9,7 +9,7 @@ export class StopHistory {
   private unfinished: string[] | undefined;
 
   /** An agent's first attempt has only the reports in `folder` to go by, so this precedes its own. */
-  async connect(
+  async findTorn(
     { cause, stop }: AttemptResult,
     folder: string | undefined,
     nodeRank: number,

@@ -1,6 +1,6 @@
 // What --rdzv_endpoint means: node 0, a server, or any free port of this machine.
-import { joinEndpoint } from "../../base/endpoint.ts";
 import { info, type Note } from "../../base/log.ts";
+import { joinEndpoint } from "../../base/text.ts";
 import { isOwnAddress, splitEndpoint } from "../endpoint.ts";
 import type { Launch, LauncherLine, StatedJob } from "../launcher.ts";
 import { optionValue } from "../line.ts";

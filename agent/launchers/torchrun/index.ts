@@ -1,16 +1,16 @@
-import { joinEndpoint } from "../../base/endpoint.ts";
 import { variable } from "../../base/sourced.ts";
+import { joinEndpoint } from "../../base/text.ts";
 import { splitEndpoint, statedProcesses } from "../endpoint.ts";
 import type { Launch, Launcher, LauncherLine, Option } from "../launcher.ts";
-import { hasOption, toArgv, missingOptions, optionValue, withoutOptions } from "../line.ts";
+import { hasOption, missingOptions, optionValue, toArgv, withoutOptions } from "../line.ts";
 import {
   isStatic,
   meetsAtServer,
   needsTorchrun,
-  setting,
-  variablesFor,
-  shutdownTimeoutMs,
   restartsWorkers,
+  setting,
+  shutdownTimeoutMs,
+  variablesFor,
 } from "./elastic.ts";
 import { endpointNotes, isEndpointReplaced, statedMaster } from "./endpoint.ts";
 

@@ -1,5 +1,5 @@
 import type { RawData } from "ws";
-import { joinEndpoint } from "../../base/endpoint.ts";
+import { joinEndpoint } from "../../base/text.ts";
 import { pause } from "../../base/waiting.ts";
 import { decode } from "../../rpc/schemas.ts";
 import { dial, REFUSED } from "../dial.ts";
@@ -8,9 +8,9 @@ import type { Link } from "../listener.ts";
 import {
   HEARTBEAT_MS,
   readServerMessage,
-  type ServerMessage,
-  type Go,
   type BarrierContext,
+  type Go,
+  type ServerMessage,
 } from "./messages.ts";
 import { describeLookupFailure, NO_RECORD } from "./missing.ts";
 

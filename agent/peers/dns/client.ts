@@ -35,7 +35,7 @@ export async function query(server: string, name: string, type: RecordType): Pro
     resending = setInterval(() => socket.send(message), RESEND_MS);
   });
   socket.on("error", () => received.resolve(undefined));
-  socket.on("message", (data) => received.resolve(orUndefined(() => codec.decode(data as Buffer))));
+  socket.on("message", (data) => received.resolve(orUndefined(() => codec.decode(data))));
   socket.connect(DNS_PORT, server);
   const reply = await within(REPLY_MS, received.promise);
   clearInterval(resending);

@@ -155,7 +155,7 @@ export class Simulation {
     };
     // The survey on node 0 finds a hang once every node that still trains is in it.
     const survey = ({ endedNodes, onTimeout }) => {
-      if (!isCurrent() || run.isFrozen) return;
+      if (!isCurrent() || run.isOver) return;
       const quietMs = ({ hungAt = this.now }) => this.now - hungAt;
       const training = start.runs.filter((_, rank) => !endedNodes().has(rank));
       const idleMs = Math.min(...training.map(quietMs));
@@ -164,7 +164,7 @@ export class Simulation {
     };
     const progress = {
       lead: (events) => this.after(0, () => survey(events)),
-      freeze: () => (run.isFrozen = true),
+      end: () => (run.isOver = true),
       sampler: { sinceCollectiveMs: () => Infinity, samples() {} },
     };
     const training = {

@@ -1,9 +1,11 @@
+// What the user likely meant otherwise: a setting without effect, or a script without workers.
+import { withFix } from "../base/errors.ts";
 import { warning, type Note } from "../base/log.ts";
 import { formatDuration } from "../base/text.ts";
 import type { Command } from "../launchers/command.ts";
 import { LAUNCHERS } from "../launchers/index.ts";
 import type { Launch } from "../launchers/launcher.ts";
-import { isPython } from "../launchers/line.ts";
+import { isPython, pythonOperandIndex } from "../launchers/line.ts";
 import type { Settings } from "../settings/declaration.ts";
 
 /** A warning for each setting that can't have its full effect on this command. */
@@ -41,4 +43,16 @@ export function ineffectiveSettings(
       `${program} runs once on each node; for ${launcher?.source} ${asked.name}, start the command with the script`,
   ];
   return texts.filter((text) => text !== false).map(warning);
+}
+
+/** Warns of `python train.py` on several devices. The script may yet start workers of its own. */
+export function loneScriptWarnings({ line, argv }: Command, launch: Launch): Note[] {
+  const { deviceCount, processesPerNode } = launch;
+  const [program = ""] = argv;
+  const script = argv[pythonOperandIndex(argv)];
+  if (line || !isPython(program) || !script?.endsWith(".py")) return [];
+  if ((deviceCount ?? 0) < 2 || processesPerNode < 2) return [];
+  const problem = `${program} ${script} is one process on a node with ${deviceCount} devices, unless the script starts its own workers`;
+  const fix = `start the command with ${script} itself, which starts ${processesPerNode} workers`;
+  return [warning(withFix(problem, fix))];
 }
