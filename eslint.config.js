@@ -10,11 +10,20 @@ const FOLDERS = [
 ];
 
 /** Values in, values out. These may use the types of the folders that do I/O, and a few names. */
-const PURE_FOLDERS = ["topology", "plan", "checks", "job/state"];
+const PURE = {
+  topology: "**",
+  plan: "**",
+  checks: "**",
+  "job/state": "**",
+  blame: "!(ask-system|inquest).ts",
+  stalls: "{findings,fold,history,limit,samples,slow,stacks,standstill,survey,wording}.ts",
+  stopping: "{summary,torn-files}.ts",
+  scripts: "placement.ts",
+};
 const PURE_NAMES = [
   ...["isIP", "isIPv4", "isIPv6", "constants", "createHash", "stripVTControlCharacters"],
   ...["HOSTS_FILE", "RESOLVER_FILE", "SAGEMAKER_FILE", "VOLCANO_FOLDER", "rowsOf", "listedAddress"],
-  ...["VENDORS", "goodReading", "vendorOf", "variablesOf", "lineOf"],
+  ...["VENDORS", "goodReading", "vendorOf", "variablesOf", "lineOf", "readTails"],
 ];
 const WITH_IO = [
   "^(?!\\.|node:path$|valibot$)",
@@ -23,19 +32,19 @@ const WITH_IO = [
   "/(base/(bytes|folders|waiting)|settings/(disk|load)|launchers/command)\\.ts$",
 ];
 
-const importRules = (folder) => {
+const importRules = (folder, pureFiles) => {
   const later = FOLDERS.slice(FOLDERS.indexOf(folder.split("/")[0]) + 1);
   const patterns = [
     { regex: `^(\\.\\./)+(${later.join("|")})/`, message: "Imports run one way." },
-    ...(PURE_FOLDERS.includes(folder) ? WITH_IO : []).map((regex) => ({
+    ...(pureFiles ? WITH_IO : []).map((regex) => ({
       regex,
       allowTypeImports: true,
       allowImportNames: [...PURE_NAMES, "EXPORTED", "TOKEN_VARIABLE"],
-      message: "This folder is pure: give it the value instead.",
+      message: "This file is pure: give it the value instead.",
     })),
   ];
   return {
-    files: [`agent/${folder}/**`],
+    files: [`agent/${folder}/${pureFiles ?? "**"}`],
     rules: { "@typescript-eslint/no-restricted-imports": ["error", { patterns }] },
   };
 };
@@ -75,9 +84,10 @@ export default [
       ],
     },
   },
-  ...[...FOLDERS, "job/state"].map(importRules),
+  ...FOLDERS.map((folder) => importRules(folder)),
+  ...Object.entries(PURE).map(([folder, files]) => importRules(folder, files)),
   {
-    files: PURE_FOLDERS.map((folder) => `agent/${folder}/**`),
+    files: Object.entries(PURE).map(([folder, files]) => `agent/${folder}/${files}`),
     rules: {
       "no-restricted-globals": [
         "error",
