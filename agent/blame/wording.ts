@@ -67,6 +67,10 @@ export function adviceFor(cause: Cause): { category?: Category; meaning?: string
     case "lost":
       return { fix: "see that pod's events for an OOM kill, an eviction or a failed machine" };
     case "hung":
+      if (cause.stacks.length === 0 && !cause.stall)
+        return {
+          fix: "if it is only slow, raise --hang-timeout; only workers with the hook give a stack",
+        };
       return {
         fix: `start with the ${cause.stall ? "awaited ranks" : "first ranks named"}; if they are only slow, raise --${cause.stall ? "stall" : "hang"}-timeout`,
       };

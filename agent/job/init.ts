@@ -10,7 +10,6 @@ import type { ProcessTable } from "../os/process-table.ts";
 import { Reaper } from "../os/reaper.ts";
 import type { Signals } from "../os/signals.ts";
 import type { Output } from "../output/output.ts";
-import { EXPORTED } from "../settings/load.ts";
 import { Descendants } from "../stopping/descendants.ts";
 import { killDescendants } from "../stopping/order.ts";
 import { Training, type RunResult, type TrainingOptions } from "./training.ts";
@@ -23,7 +22,7 @@ const KILL_PROBES_MS = 500;
 export class Init {
   readonly libc: Libc | undefined;
   private readonly reaper: Reaper | undefined;
-  private readonly descendants: Descendants;
+  readonly descendants: Descendants;
   private readonly log: Log;
   private training: Training | undefined;
 
@@ -34,8 +33,7 @@ export class Init {
   ) {
     this.log = output.log;
     this.libc = loadLibc(env);
-    // Inside a job, the orphans are for that job's agent to collect.
-    this.reaper = this.libc && !env[EXPORTED.socketKey] ? new Reaper(this.libc) : undefined;
+    this.reaper = this.libc && new Reaper(this.libc);
     this.descendants = new Descendants(signals, this.log, this.libc);
   }
 

@@ -139,7 +139,7 @@ export class Job {
   }
 
   private async train(probed: Probed, terms: Terms): Promise<AttemptResult> {
-    const { context, agent, log, logOnce } = this;
+    const { context, agent, log } = this;
     const { init, status } = agent;
     const attempt = new Attempt(terms, context, agent);
     const planned = this.replan(probed, terms, attempt.socketKey);
@@ -150,7 +150,7 @@ export class Job {
       `starting${terms.attempt > 0 ? ` attempt ${terms.attempt}` : ""}: ${showCommand(planned.argv)}`,
     );
     files.keep();
-    const record = await attempt.train({ plan: planned, probed, files, logOnce });
+    const record = await attempt.train({ plan: planned, probed, files });
 
     const { cause, restart } = record;
     const folder = context.settings.logDir?.value ?? (cause ? this.workFolder : undefined);

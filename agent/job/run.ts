@@ -19,7 +19,7 @@ import {
 import { claimWorkFolder, inTime } from "../prepare/work-folder.ts";
 import { whyNotRunnable } from "../probe/runnable.ts";
 import { listAgents } from "../rpc/sockets.ts";
-import { runClient } from "../scripts/client.ts";
+import { prepareLine, runLine } from "../scripts/client.ts";
 import type { Settings } from "../settings/declaration.ts";
 import { EXPORTED } from "../settings/load.ts";
 import { createAgent, unlessStopped, type Agent } from "./agent.ts";
@@ -33,7 +33,8 @@ import { TERMINATION_LOG_BYTES, writeTerminationLog } from "./reports/write.ts";
 export async function run(invocation: Invocation, init: Init): Promise<number> {
   const { output, signals } = init;
   const key = invocation.env[EXPORTED.socketKey];
-  if (key) return runClient(key, invocation, { signals, libc: init.libc, log: output.log });
+  if (key)
+    return runLine(key, await unlessStopped(prepareLine(key, invocation, output), init), init);
 
   const loaded = await unlessStopped(loadConfiguration(invocation), init);
   let { configuration } = loaded;

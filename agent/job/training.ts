@@ -14,7 +14,7 @@ import { Inquest, type InquestOptions, type Verdict } from "../blame/inquest.ts"
 import type { Libc } from "../os/libc.ts";
 import { ancestorsOf, type Process } from "../os/process-table.ts";
 import type { Reaper } from "../os/reaper.ts";
-import type { Signals } from "../os/signals.ts";
+import type { Signals, StopSignal } from "../os/signals.ts";
 import type { ProgressOptions } from "../output/activity.ts";
 import type { Output } from "../output/output.ts";
 import { Streams } from "../output/streams.ts";
@@ -137,9 +137,9 @@ export class Training {
   }
 
   /** Stops only what one `trainagent` line of a script has started. */
-  async stopLaunch(clientPid: number, graceMs = this.options.graceMs): Promise<void> {
+  async stopLaunch(clientPid: number, graceMs: number, signal: StopSignal): Promise<void> {
     if (!this.closer.signal.aborted)
-      await this.services.descendants.stopBelow(clientPid, graceMs, this.ranks);
+      await this.services.descendants.stopBelow(clientPid, graceMs, signal, this.ranks);
   }
 
   /** What happens during a stop for another reason is not the cause. */

@@ -1,6 +1,6 @@
 // Imported before anything else: PID 1 ignores a SIGTERM for which it has no handler yet.
 
-const STOP_SIGNALS = ["SIGTERM", "SIGINT"] as const;
+export const STOP_SIGNALS = ["SIGTERM", "SIGINT"] as const;
 /** Unhandled, SIGUSR1 would open Node's debugger, and the others would end the agent. */
 const FORWARDED_SIGNALS = ["SIGUSR1", "SIGUSR2", "SIGHUP", "SIGQUIT"] as const;
 

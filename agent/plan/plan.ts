@@ -36,8 +36,8 @@ export interface PlanInput {
   workFolder: string;
   hostfilePath: string | undefined;
   attempt: Attempt;
-  /** Numbers a launch that a script starts. It shares the job's hook, and has a folder for its files. */
-  launch?: number;
+  /** For a launch that a script starts. It shares the job's hook, but has this folder for its files. */
+  launchFolder?: string;
 }
 
 /** After the barrier these are node 0's values, which may differ from this node's settings. */
@@ -114,11 +114,7 @@ export function makePlan(input: PlanInput): Plan {
     otherDevices: signsOfOtherDevices(input),
     deviceCount: deviceCount(accelerator),
     deviceIds: idsForWorkers(accelerator, processesPerNode.value),
-    // The clean-up removes no other folder than the hook's.
-    workFolder:
-      input.launch === undefined
-        ? workFolder
-        : path.join(workFolder, HOOK_FOLDER, `launch-${input.launch}`),
+    workFolder: input.launchFolder ?? workFolder,
     hostfilePath: input.hostfilePath,
     template: command.preferences.template,
     env,
@@ -130,7 +126,7 @@ export function makePlan(input: PlanInput): Plan {
   const typed = line && launch.bypassesDns ? withMasterAddress(line, launch) : line;
   const hasPeers = topology.nodeCount.value > 1 && !topology.elastic;
   const mayIntercept =
-    hasPeers && !line && input.launch === undefined && settings.intercept?.value !== false;
+    hasPeers && !line && !input.launchFolder && settings.intercept?.value !== false;
   const needsHook = settings.workerHook.value || mayIntercept;
   // PYTHONPATH has no way to quote a colon.
   const hasHook = needsHook && !workFolder.includes(":");

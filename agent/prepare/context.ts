@@ -146,7 +146,7 @@ export function plan(
   topology: Topology,
   probed: Probed,
   workFolder: string,
-  run: Partial<Pick<PlanInput, "attempt" | "launch">> = {},
+  run: Partial<Pick<PlanInput, "attempt" | "launchFolder">> = {},
 ): Plan {
   const { command, env, settings } = context;
   const { hostfilePath, maxRestarts, hangTimeout } = settings;
@@ -166,6 +166,6 @@ export function plan(
     workFolder,
     hostfilePath: hostfilePath && context.disk.resolve(hostfilePath.value),
     attempt,
-    launch: run.launch,
+    launchFolder: run.launchFolder,
   });
 }

@@ -1,5 +1,6 @@
 // What should this script's launcher run? Each asks from its hook, before it has imported anything,
-// and a `trainagent` line asks as the thin client.
+// and a `trainagent` line asks through client.ts.
+import path from "node:path";
 import { AgentError, asAgentError, EXIT, withFix } from "../base/errors.ts";
 import { logNotes, type Log } from "../base/log.ts";
 import { showCommand } from "../base/secrets.ts";
@@ -9,25 +10,27 @@ import { exitCodeFor, exitCodeOf } from "../blame/cause.ts";
 import type { Inquest } from "../blame/inquest.ts";
 import { readTypedLaunch, type TypedLaunch } from "../launchers/command.ts";
 import { readLauncherLine } from "../launchers/index.ts";
+import type { StopSignal } from "../os/signals.ts";
 import type { Channel } from "../peers/gather.ts";
 import type { Plan } from "../plan/plan.ts";
-import { plan } from "../prepare/context.ts";
+import { plan, type NodeContext, type Probed } from "../prepare/context.ts";
 import { writeAtomically } from "../prepare/work-folder.ts";
 import { probeInstallation } from "../probe/installation.ts";
+import { HOOK_FOLDER } from "../python/files.ts";
 import type { RankTable } from "../ranks/table.ts";
 import type { Handlers } from "../rpc/requests.ts";
 import { variableName } from "../settings/declaration.ts";
 import { Disk } from "../settings/disk.ts";
 import { EXPORTED } from "../settings/load.ts";
 import { toggle } from "../settings/values.ts";
-import { planLine, type ScriptJob } from "./line.ts";
 import { Meeting } from "./meeting.ts";
 import { factsOfLaunch, replacePlacement, typedNodeCount, whyApart } from "./placement.ts";
 import {
   END_LAUNCH,
+  JOB_FACTS,
   LAUNCH,
+  pack,
   WORKERS_STARTED,
-  type Completed,
   type LaunchAnswer,
   type LaunchRequest,
 } from "./protocol.ts";
@@ -36,17 +39,18 @@ import {
 const LEADER_WAIT_MS = 60_000;
 const AS_TYPED: LaunchAnswer = { type: "as-typed" };
 
-export interface LaunchesOptions extends ScriptJob {
+export interface LaunchesOptions {
+  context: NodeContext;
+  probed: Probed;
+  plan: Plan;
   /** Writes the job's files again, which a cleaner may have removed during an earlier stage. */
   files: { restore(): Promise<unknown> };
   training: {
     ranks: RankTable;
     inquest: Inquest;
     ended: Promise<unknown>;
-    stopLaunch(pid: number, graceMs?: number): Promise<void>;
+    stopLaunch(pid: number, graceMs: number, signal: StopSignal): Promise<void>;
   };
-  /** Drops the warnings that the job's own checks have given. */
-  logOnce: Log;
 }
 
 export class Launches {
@@ -66,44 +70,41 @@ export class Launches {
     this.meeting = new Meeting(channel, job.context.settings.barrierTimeout.value, log);
     void ended.then(() => this.meeting.close());
     handlers
+      .on(JOB_FACTS, async () => {
+        await job.files.restore();
+        return pack({ settings: job.context.settings, plan: job.plan });
+      })
       .on(LAUNCH, (request) =>
-        (request.flags ? this.answerLine(request) : this.intercept(request)).catch(
+        (request.isComplete ? this.noteLine(request) : this.intercept(request)).catch(
           (error: unknown) => {
             const { message, exitCode } = asAgentError(error);
             // The client prints it, and the hook prints nothing.
-            if (!request.flags) log.error(message);
+            if (!request.isComplete) log.error(message);
             return { type: "refused", exitCode, message };
           },
         ),
       )
       .on(WORKERS_STARTED, ({ pid, workers }) => {
+        this.hasJoined = true;
         ranks.noteLaunch(pid, workers);
         return null;
       })
-      .on(END_LAUNCH, async ({ pid, graceMs, failed }) => {
+      .on(END_LAUNCH, async ({ pid, graceMs, signal, failed }) => {
         const member = failed && ranks.get(failed.pid);
         if (member) ranks.noteEnd(member, failed.status);
         const { failure } = member?.role === "launcher" ? inquest.verdict() : {};
-        await job.training.stopLaunch(pid, graceMs);
+        await job.training.stopLaunch(pid, graceMs, signal);
         if (!failed) return EXIT.stopped;
         return failure ? exitCodeFor(failed.status, failure) : exitCodeOf(failed.status);
       });
   }
 
-  private async answerLine(request: LaunchRequest): Promise<LaunchAnswer> {
-    const { job } = this;
-    await job.files.restore();
-    const line = await planLine(request, job, this.planned++, job.logOnce);
-    if (!line) return { type: "completed", argv: request.argv, env: {} };
-    const { planned, settings } = line;
-    const { argv, env, workers } = planned;
-    const launch =
-      job.plan.intercepts && (await this.read({ ...request, argv, env }).catch(() => undefined));
-    if (launch && typedNodeCount(launch) === job.plan.topology.nodeCount.value)
+  private async noteLine(request: LaunchRequest): Promise<LaunchAnswer> {
+    const { intercepts, topology } = this.job.plan;
+    const launch = intercepts && (await this.read(request).catch(() => undefined));
+    if (launch && typedNodeCount(launch) === topology.nodeCount.value)
       await this.compare(launch, "completed");
-    this.hasJoined ||= workers !== undefined;
-    if (!settings.quiet.value) this.log.info(`starting: ${showCommand(argv)}`);
-    return { ...(await this.complete(planned, request.env)), graceMs: settings.grace.value };
+    return AS_TYPED;
   }
 
   private async intercept(request: LaunchRequest): Promise<LaunchAnswer> {
@@ -129,7 +130,9 @@ export class Launches {
     const installation = await probeInstallation(launch.command.line, env, disk);
     const settings = { ...context.settings, hostfilePath: undefined };
     const ofLaunch = { ...context, command, env, disk, settings };
-    const run = { attempt: job.attempt, launch: this.planned++ };
+    // The clean-up removes no other folder than the hook's.
+    const launchFolder = path.join(job.workFolder, HOOK_FOLDER, `launch-${this.planned++}`);
+    const run = { attempt: job.attempt, launchFolder };
     const planned = plan(ofLaunch, topology, { ...probed, installation }, job.workFolder, run);
     for (const each of replaced) this.log.info(each);
     logNotes(this.log, planned.notes);
@@ -184,13 +187,12 @@ export class Launches {
     );
   }
 
-  private async complete({ argv, env, files, workers }: Plan, before: Env): Promise<Completed> {
+  private async complete({ argv, env, files }: Plan, before: Env): Promise<LaunchAnswer> {
     for (const file of Object.values(files)) await writeAtomically(file);
     const changes = Object.fromEntries(
       Object.entries(env).filter(([name, value]) => before[name] !== value),
     );
     // A launcher whose line is complete must not ask again.
-    const asked = readLauncherLine(argv) && { [EXPORTED.launchers]: "" };
-    return { type: "completed", argv, env: { ...changes, ...asked }, workers };
+    return { type: "completed", argv, env: { ...changes, [EXPORTED.launchers]: "" } };
   }
 }

@@ -1,39 +1,48 @@
 // What a script's launch asks of the agent, on the private socket: from a launcher's hook, or from
 // a `trainagent` line.
+import { deserialize, serialize } from "node:v8";
 import * as v from "valibot";
+import { STOP_SIGNALS } from "../os/signals.ts";
+import type { Plan } from "../plan/plan.ts";
 import type { Method } from "../rpc/requests.ts";
 import { count, exitStatus } from "../rpc/schemas.ts";
-import { SETTING_KEYS } from "../settings/declaration.ts";
+import type { Settings } from "../settings/declaration.ts";
 
 const words = v.array(v.string());
 const env = v.record(v.string(), v.string());
-/** The grace of a `trainagent` line, for a stop of its own workers alone. */
-const graceMs = v.optional(v.number());
-const flag = v.object({
-  key: v.picklist(SETTING_KEYS),
-  value: v.union([v.string(), words]),
-  source: v.string(),
-  precedence: v.literal("flag"),
-});
 
-/** Only a `trainagent` line has `flags`. */
-const request = v.object({ argv: words, cwd: v.string(), env, flags: v.optional(v.array(flag)) });
-export type LaunchRequest = v.InferOutput<typeof request>;
+/** What a `trainagent` line needs to know of the job. */
+export interface JobFacts {
+  settings: Settings;
+  plan: Plan;
+}
 
-/** `env` holds only the changes. With `workers`, the line runs once for each. */
-const completed = v.object({
-  type: v.literal("completed"),
+export const JOB_FACTS: Method<null, string> = {
+  name: "job-facts",
+  params: v.null(),
+  result: v.string(),
+  timeoutMs: 30_000,
+};
+
+/** JSON would lose the settings' patterns, and a limit that is off. */
+export const pack = (facts: JobFacts): string => serialize(facts).toString("base64");
+export const unpack = (text: string): JobFacts =>
+  deserialize(Buffer.from(text, "base64")) as JobFacts;
+
+/** A `trainagent` line is complete already, and is only compared with the other nodes'. */
+const request = v.object({
   argv: words,
+  cwd: v.string(),
   env,
-  workers: v.optional(v.array(env)),
-  graceMs,
+  isComplete: v.optional(v.boolean()),
 });
-export type Completed = v.InferOutput<typeof completed>;
+export type LaunchRequest = v.InferOutput<typeof request>;
 
 const answer = v.variant("type", [
   v.object({ type: v.picklist(["not-a-launch", "as-typed"]) }),
   v.object({ type: v.literal("refused"), exitCode: count, message: v.string() }),
-  completed,
+  /** `env` holds only the changes. */
+  v.object({ type: v.literal("completed"), argv: words, env }),
 ]);
 export type LaunchAnswer = v.InferOutput<typeof answer>;
 
@@ -57,7 +66,8 @@ export const WORKERS_STARTED: Method<v.InferOutput<typeof started>, null> = {
 /** Without a `failed` child, the client was told to stop. */
 const ending = v.object({
   pid: count,
-  graceMs,
+  graceMs: v.number(),
+  signal: v.picklist(STOP_SIGNALS),
   failed: v.optional(v.object({ pid: count, status: exitStatus })),
 });
 

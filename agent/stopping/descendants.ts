@@ -5,7 +5,7 @@ import type { Child } from "../os/child.ts";
 import type { Libc } from "../os/libc.ts";
 import { canSeeProcesses, ProcTable } from "../os/proc.ts";
 import { ancestorsOf, type Process } from "../os/process-table.ts";
-import type { ForwardedSignal, Signals } from "../os/signals.ts";
+import type { ForwardedSignal, Signals, StopSignal } from "../os/signals.ts";
 import type { RankTable } from "../ranks/table.ts";
 import { Freezer } from "./freezer.ts";
 import { stopDescendants, type StopContext } from "./order.ts";
@@ -58,13 +58,18 @@ export class Descendants {
   }
 
   /** The same stop for one process's descendants alone, while the rest of the command goes on. */
-  async stopBelow(pid: number, graceMs: number, ranks: RankTable): Promise<void> {
+  async stopBelow(
+    pid: number,
+    graceMs: number,
+    signal: StopSignal,
+    ranks: RankTable,
+  ): Promise<void> {
     const { libc, log } = this;
     const { hurry } = this.signals;
     const own = { table: new ProcTable(libc, undefined, pid), freezer: new Freezer(libc) };
     const saves = new SaveWatch(own, ranks, undefined);
     this.stopping.add(pid);
-    const stop = stopDescendants({ ...own, ranks, saves, signal: "SIGTERM", graceMs, hurry, log });
+    const stop = stopDescendants({ ...own, ranks, saves, signal, graceMs, hurry, log });
     await stop.finally(() => this.stopping.delete(pid));
   }
 

@@ -13,25 +13,25 @@ export interface LeftoverOptions {
   descendants: Descendants;
   /** Whether training is still running, or has failed, with no command left to report on it. */
   isAbandoned: (tree: Process[]) => boolean;
-  ranks: RankTable;
-  commandIsLauncher: boolean;
+  ranks?: RankTable;
+  commandIsLauncher?: boolean;
   /** A restart is waiting. */
-  isUrgent: boolean;
+  isUrgent?: boolean;
   graceMs: number;
   /** Resolves once the output has ended or fallen silent, which a blocked one has not. */
-  outputPassed: () => Promise<unknown>;
+  outputPassed?: () => Promise<unknown>;
   /** The job is being stopped, and the other nodes wait for this one. */
-  isStopping: () => boolean;
-  onAbandoned: () => void;
+  isStopping?: () => boolean;
+  onAbandoned?: () => void;
   stop: AbortSignal;
   log: Log;
 }
 
 /**
  * Deals with what a finished command left running. Training that has lost its command is stopped at
- * once. Anything else, such as an upload, may use the grace to finish.
+ * once. Anything else, such as an upload, may use the grace to finish. True if there was such training.
  */
-export async function clearLeftovers(options: LeftoverOptions): Promise<void> {
+export async function clearLeftovers(options: LeftoverOptions): Promise<boolean> {
   const { descendants, isAbandoned, commandIsLauncher, graceMs, stop, log } = options;
   const momentMs = Math.min(MOMENT_MS, graceMs / 3);
   const isWaiting = (onlyIf: (tree: Process[]) => boolean = () => true): boolean => {
@@ -53,17 +53,18 @@ export async function clearLeftovers(options: LeftoverOptions): Promise<void> {
     );
     await pollWhile(isHarmless, restMs);
     // A `tee` that a slow log reader holds back is not to blame.
-    const isCopying = (): boolean => !options.isStopping() && isWaiting(isOnlyCopying);
+    const isCopying = (): boolean => !options.isStopping?.() && isWaiting(isOnlyCopying);
     if (isCopying()) {
       log.info("waiting for `tee` to pass on the rest of the output");
       let hasPassed = false;
-      void options.outputPassed().then(() => (hasPassed = true));
+      void options.outputPassed?.().then(() => (hasPassed = true));
       await pollWhile(() => !hasPassed && isCopying());
     }
   }
   const hasAbandonedTraining = isAbandoned(descendants.table.read());
-  if (hasAbandonedTraining) options.onAbandoned();
+  if (hasAbandonedTraining) options.onAbandoned?.();
   if (isWaiting()) log.warning(`stopping what the command left running (${nameOfOne()})`);
-  const isGraceUnused = hasAbandonedTraining || options.isUrgent || stop.aborted;
+  const isGraceUnused = hasAbandonedTraining || options.isUrgent === true || stop.aborted;
   await descendants.stop(isGraceUnused ? graceMs : momentMs, { ranks: options.ranks });
+  return hasAbandonedTraining;
 }

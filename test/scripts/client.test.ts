@@ -1,4 +1,5 @@
 // `trainagent COMMAND` in a script.
+import { writeFile } from "node:fs/promises";
 import { describe, expect, test } from "vitest";
 import { exitCodes, loopbackJob, runAgent, startAgent } from "../support/agent.ts";
 import { folder, read } from "../support/files.ts";
@@ -112,6 +113,41 @@ describe("the workers of a line", () => {
     agent.child.stdin.end("go\n");
     expect(await agent.done).toMatchObject({ code: 0, stdout: "ready\nsaved\nit gave 143\n" });
   });
+});
+
+describe("a line ends only after what it has left running", () => {
+  test("which is waited for after a success", async () => {
+    const line = `"${AGENT}" sh -c '(read go <gate; echo uploaded) &'`;
+    const agent = startAgent(sh(`mkfifo gate; ${line}; echo next`));
+    await agent.printed("waiting up to .* for what the command left running");
+    await writeFile(`${agent.cwd}/gate`, "go\n");
+    expect((await agent.done).stdout).toBe("uploaded\nnext\n");
+  });
+
+  test("and stopped after a failure, so that a pipe closes", async () => {
+    const cwd = folder({
+      "x.py":
+        "import subprocess\nsubprocess.Popen(['sleep', '600'])\nraise ValueError('bad sample')",
+    });
+    const script = `set -eo pipefail; "${AGENT}" x.py 2>&1 | cat`;
+    const { code, stderr } = await runAgent(["bash", "-c", script], { cwd });
+    expect([code, stderr]).toEqual([1, expect.stringMatching(/first cause[^]*bad sample/)]);
+  });
+});
+
+test.for([
+  ["--dotenv <(echo A=1) sh -c 'echo $A'"],
+  ["--dotenv /dev/stdin sh -c 'echo $A' <<< A=1"],
+  ["--env-script umask.sh sh -c 'echo $A'"],
+])("a line reads its files as the script would: %s", async ([line]) => {
+  const cwd = folder({ "umask.sh": '[ "$(umask)" = 0077 ] && export A=1' });
+  const { stdout } = await runAgent(["bash", "-c", `umask 077; "${AGENT}" ${line}; :`], { cwd });
+  expect(stdout).toBe("1\n");
+});
+
+test("a program that is missing gives 127, also with --bypass", async () => {
+  const { stdout } = await runAgent(sh(`"${AGENT}" --bypass missing; echo $?`));
+  expect(stdout).toBe("127\n");
 });
 
 test("a flag that concerns the whole job is said to have no effect", async () => {
