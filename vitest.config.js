@@ -12,6 +12,7 @@ const SLOW = [
   "test/probe/surroundings.test.ts",
   "test/python/hook.test.ts",
   "test/release/release.test.ts",
+  "test/rpc/flood.test.ts",
   "test/ship/install.test.ts",
   "test/stalls/hangs.test.ts",
   "test/stopping/saves.test.ts",

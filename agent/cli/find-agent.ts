@@ -21,7 +21,7 @@ export async function findAgent(env: Env): Promise<Status> {
     mute !== undefined
       ? withFix(
           `the agent with pid ${mute} does not answer`,
-          "see whether it is stopped or starved",
+          "run this as the job's user or as root, and see whether the agent is stopped or starved",
         )
       : withFix("no agent runs in this container", "run this in the job's pod, with kubectl exec"),
     EXIT.failure,

@@ -1,7 +1,10 @@
 import { Stopped } from "../base/errors.ts";
 import { unlessAborted } from "../base/waiting.ts";
+import { isOwnPeer } from "../os/peer.ts";
 import { Channel, jobWide } from "../peers/gather.ts";
 import { Peers } from "../peers/peers.ts";
+import { allowedFiles, placesForClients } from "../prepare/open-files.ts";
+import { Clients } from "../rpc/clients.ts";
 import { Handlers } from "../rpc/requests.ts";
 import { servePublic } from "../rpc/sockets.ts";
 import { RANKS, STACKS } from "../stalls/queries.ts";
@@ -14,6 +17,7 @@ export interface Agent {
   init: Init;
   status: StatusStore;
   peers: Peers;
+  clients: Clients;
 }
 
 /** Opens the public socket. Its questions belong to no attempt, so a job that holds can be asked. */
@@ -29,13 +33,19 @@ export function createAgent(init: Init): Agent {
     STACKS,
     () => status.progress?.sampler.freshSamples() ?? { ranks: [], stacks: [] },
   );
+  const files = allowedFiles();
+  const clients = new Clients({
+    places: () => placesForClients(files, channel.isLeader ? peers.nodeCount : 1),
+    isOwn: (descriptor) => isOwnPeer(descriptor, init.libc),
+  });
   servePublic(
     new Handlers()
       .on(STATUS, () => status.read())
       .on(jobWide(RANKS), askRanks)
       .on(jobWide(STACKS), askStacks),
+    clients,
   );
-  return { init, status, peers };
+  return { init, status, peers, clients };
 }
 
 /** Throws if the agent is told to stop first. Probes have nothing to save, and are killed. */

@@ -40,7 +40,7 @@ export class Attempt {
   readonly signal = this.over.signal;
   /** What the command's own processes may ask, with `socketKey`. */
   readonly handlers = new Handlers();
-  readonly socketKey = servePrivate(this.handlers, this.signal);
+  readonly socketKey: string;
   /** What the other nodes may ask, and the way to ask them. */
   readonly channel: Channel;
   readonly log: Log;
@@ -52,6 +52,7 @@ export class Attempt {
     private readonly context: NodeContext,
     private readonly agent: Agent,
   ) {
+    this.socketKey = servePrivate(this.handlers, agent.clients, this.signal);
     this.channel = new Channel(agent.peers, { number: terms.attempt, signal: this.signal });
     this.log = agent.init.output.log;
     setMaxListeners(Infinity, this.signal);

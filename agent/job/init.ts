@@ -44,7 +44,8 @@ export class Init {
   warnOfLimits(): void {
     if (!this.libc && process.platform === "linux") {
       this.log.warning(
-        `orphans are not reaped: no folder is both writable and executable. ` +
+        `orphans are not reaped and trainagent status gets no answer: ` +
+          `no folder is both writable and executable. ` +
           `Copy ${ADDON_NAME} next to trainagent, or mount an emptyDir at /tmp`,
       );
     }

@@ -15,6 +15,7 @@ const O_CLOEXEC = 0o2000000;
 const F_SETPIPE_SZ = 1031;
 const [F_SETFL, F_SETOWN, F_SETSIG, O_ASYNC] = [4, 8, 10, 0o20000];
 const [P_ALL, P_PID] = [0, 1];
+const [SOL_SOCKET, SO_PEERCRED] = [1, process.arch === "ppc64" ? 21 : 17];
 const CLD_EXITED = 1;
 /** The same on every architecture. glibc has had a wrapper only since 2.36. */
 const SYS_PIDFD_OPEN = 434;
@@ -31,6 +32,8 @@ export interface Libc {
   pipe(): [read: number, write: number] | undefined;
   resizePipe(descriptor: number, bytes: number): void;
   openPid(pid: number): number | undefined;
+  /** Who connected to that Unix socket. The pid is 0 for a process outside this PID namespace. */
+  peerOf(descriptor: number): { pid: number; uid: number } | undefined;
   /** Makes `descriptor` stand for what `other` stands for. */
   replace(descriptor: number, other: number): void;
   /** Has the kernel signal a process when this one ends, however it ends, or at the call of the result. */
@@ -54,6 +57,7 @@ export function loadLibc(env: Env): Libc | undefined {
     const syscall = bind("long syscall(long, long, long)");
     const fcntl = bind("int fcntl(int, int, int)");
     const dup3 = bind("int dup3(int, int, int)");
+    const getsockopt = bind("int getsockopt(int, int, int, void *, void *)");
     const pipe = (): [number, number] | undefined => {
       const ends = new Int32Array(2);
       return pipe2(ends, O_CLOEXEC) === 0 ? ([...ends] as [number, number]) : undefined;
@@ -84,6 +88,13 @@ export function loadLibc(env: Env): Libc | undefined {
       openPid(pid) {
         const descriptor = syscall(SYS_PIDFD_OPEN, pid, 0);
         return descriptor < 0 ? undefined : descriptor;
+      },
+      peerOf(descriptor) {
+        const credentials = new Uint32Array(3);
+        const size = Uint32Array.of(credentials.byteLength);
+        const status = getsockopt(descriptor, SOL_SOCKET, SO_PEERCRED, credentials, size);
+        const [pid = 0, uid = -1] = credentials;
+        return status === 0 ? { pid, uid } : undefined;
       },
       replace: (descriptor, other) => void dup3(other, descriptor, O_CLOEXEC),
       exit: bind("void _exit(int)"),

@@ -1,5 +1,11 @@
 // The agent's descendants, as /proc shows them.
-import { constants as fileFlags, readdirSync, readFileSync, readlinkSync } from "node:fs";
+import {
+  existsSync,
+  constants as fileFlags,
+  readdirSync,
+  readFileSync,
+  readlinkSync,
+} from "node:fs";
 import { constants } from "node:os";
 import { parseEnviron, splitAtNul } from "../base/bytes.ts";
 import { orUndefined } from "../base/errors.ts";
@@ -8,6 +14,7 @@ import type { Env } from "../base/sourced.ts";
 import type { Libc } from "./libc.ts";
 import { watchPid } from "./pidfd.ts";
 import type { OpenFile, Process, ProcessTable, Usage } from "./process-table.ts";
+import { ifKnown, readProc, UNKNOWN } from "./read-proc.ts";
 
 const PF_FORKNOEXEC = 0x40;
 /** How often an exit is looked for where there is no pidfd. */
@@ -55,13 +62,11 @@ class ProcEntry implements Process {
   }
 
   get argv(): string[] {
-    if (!this.program.argv && this.isMemoryLocked()) return [];
-    return (this.program.argv ??= splitAtNul(this.read("cmdline")));
+    return (this.program.argv ??= this.fromMemory("cmdline", splitAtNul)) ?? [];
   }
 
   get env(): Env {
-    if (!this.program.env && this.isMemoryLocked()) return {};
-    return (this.program.env ??= parseEnviron(this.read("environ")));
+    return (this.program.env ??= this.fromMemory("environ", parseEnviron)) ?? {};
   }
 
   get isFork(): boolean {
@@ -81,7 +86,7 @@ class ProcEntry implements Process {
 
   writtenFiles(isWanted: (path: string) => boolean): OpenFile[] {
     const { O_WRONLY, O_RDWR, O_APPEND } = fileFlags;
-    const descriptors = orUndefined(() => readdirSync(`/proc/${this.pid}/fd`).map(Number)) ?? [];
+    const descriptors = ifKnown(listNumbers(`${this.pid}/fd`)) ?? [];
     const outputs = [this.link("fd/1"), this.link("fd/2")];
     return descriptors.flatMap((descriptor) => {
       const path = this.link(`fd/${descriptor}`) ?? "";
@@ -137,9 +142,15 @@ class ProcEntry implements Process {
   }
 
   send(signal: NodeJS.Signals, threadId = this.pid): void {
-    const isOwn = threadId === this.pid || this.read(`task/${threadId}/comm`).length > 0;
+    const isOwn = threadId === this.pid || existsSync(`/proc/${this.pid}/task/${threadId}`);
     const isSame = performance.now() - this.seenAt < PID_REUSE_MS || this.statNow() !== undefined;
     if (isOwn && isSame) orUndefined(() => process.kill(threadId, signal));
+  }
+
+  /** Undefined if it can't be read just now, so that nothing is remembered of it. */
+  private fromMemory<T>(name: string, parse: (bytes: Buffer) => T): T | undefined {
+    const bytes = this.isMemoryLocked() ? UNKNOWN : this.read(name);
+    return bytes === UNKNOWN ? undefined : parse(bytes ?? Buffer.alloc(0));
   }
 
   /**
@@ -148,7 +159,7 @@ class ProcEntry implements Process {
    */
   private isMemoryLocked(): boolean {
     const hasStuckThread = (): boolean =>
-      (orUndefined(() => readdirSync(`/proc/${this.pid}/task`)) ?? []).some(
+      (ifKnown(listNumbers(`${this.pid}/task`)) ?? []).some(
         (thread) => readStat(`${this.pid}/task/${thread}`)?.isUninterruptible,
       );
     return (this.mayBlock ??=
@@ -161,16 +172,16 @@ class ProcEntry implements Process {
   }
 
   private statNow(): Stat | undefined {
-    const now = readStat(this.pid);
+    const now = readStat(this.pid, this.stat);
     return now?.startTime === this.stat.startTime ? now : undefined;
   }
 
   private text(name: string): string {
-    return this.read(name).toString();
+    return ifKnown(this.read(name))?.toString() ?? "";
   }
 
-  private read(name: string): Buffer {
-    return orUndefined(() => readFileSync(`/proc/${this.pid}/${name}`)) ?? Buffer.alloc(0);
+  private read(name: string): Buffer | undefined | typeof UNKNOWN {
+    return readProc(() => readFileSync(`/proc/${this.pid}/${name}`));
   }
 }
 
@@ -185,6 +196,11 @@ export function canSeeProcesses(): boolean {
   return orUndefined(() => readlinkSync("/proc/self")) === String(process.pid);
 }
 
+export function isDescendant(pid: number): boolean {
+  const parent = canSeeProcesses() ? readStat(pid)?.parent : undefined;
+  return parent !== undefined && (parent === process.pid || isDescendant(parent));
+}
+
 /** No pid is freed and given out again this quickly. */
 const PID_REUSE_MS = 1000;
 
@@ -196,6 +212,7 @@ function mayHaveChildren(): boolean {
 export class ProcTable implements ProcessTable {
   /** For PID 1: also list what `kubectl exec` has started, whose parent is outside the container. */
   includesVisitors = false;
+  private lastStats = new Map<number, Stat>();
   private programs = new Map<string, Program>();
   /** Processes older than the agent, as of the last read. A host has hundreds, and none is ours. */
   private strangers = { at: -Infinity, pids: new Set<number>() };
@@ -268,11 +285,12 @@ export class ProcTable implements ProcessTable {
 
   private readStats(allowStale: boolean): Map<number, Stat> {
     const stats = new Map<number, Stat>();
-    const pids = orUndefined(() => readdirSync("/proc").map(Number)) ?? [];
+    const listed = listNumbers(".") ?? [];
+    const pids = listed === UNKNOWN ? [...this.lastStats.keys()] : listed;
     const isRecent = performance.now() - this.strangers.at < PID_REUSE_MS;
     const known = isRecent || allowStale ? this.strangers.pids : undefined;
     for (const pid of pids) {
-      const stat = pid > 0 && !known?.has(pid) ? readStat(pid) : undefined;
+      const stat = pid > 0 && !known?.has(pid) ? readStat(pid, this.lastStats.get(pid)) : undefined;
       if (stat && isLiving(stat)) stats.set(pid, stat);
     }
     const since = Number(readStat(process.pid)?.startTime);
@@ -280,16 +298,21 @@ export class ProcTable implements ProcessTable {
       known?.has(pid) === true || Number(stats.get(pid)?.startTime) < since;
     const at = allowStale && !isRecent ? this.strangers.at : performance.now();
     this.strangers = { at, pids: new Set(pids.filter(isStranger)) };
-    return stats;
+    return (this.lastStats = stats);
   }
 }
 
 /** A process whose main thread has ended shows as a zombie while its other threads still run. */
 const isLiving = ({ isZombie, threads }: Stat): boolean => !isZombie || threads > 1;
 
-function readStat(pid: number | string): Stat | undefined {
+const listNumbers = (folder: string): number[] | undefined | typeof UNKNOWN =>
+  readProc(() => readdirSync(`/proc/${folder}`).map(Number));
+
+/** If it can't be read, a process is as it was `before`, for as long as it has a folder. */
+function readStat(pid: number | string, before?: Stat): Stat | undefined {
   // Node reads UTF-8 in one native call, and anything else through buffers.
-  const text = orUndefined(() => readFileSync(`/proc/${pid}/stat`, "utf8"));
+  const text = readProc(() => readFileSync(`/proc/${pid}/stat`, "utf8"));
+  if (text === UNKNOWN) return existsSync(`/proc/${pid}`) ? before : undefined;
   if (!text) return undefined;
   // The name, in brackets, may hold anything. Fields are numbered as in proc(5).
   const fields = text.slice(text.lastIndexOf(")") + 2).split(" ");

@@ -64,8 +64,8 @@ export class Handlers {
   }
 
   /** Undefined for an unknown method or bad parameters. */
-  async answer(method: Address, params: unknown, caller?: Endpoint): Promise<unknown> {
-    return await this.byName.get(keyOf(method))?.(params, caller);
+  answer(method: Address, params: unknown, caller?: Endpoint): Promise<unknown> {
+    return new Promise((resolve) => resolve(this.byName.get(keyOf(method))?.(params, caller)));
   }
 }
 
@@ -81,6 +81,11 @@ export class Endpoint {
     private readonly send: (message: object) => void,
     private readonly handlers = new Handlers(),
   ) {}
+
+  /** True while this end works on an answer, and once it has asked anything. */
+  get isInUse(): boolean {
+    return this.active > 0 || this.lastId > 0;
+  }
 
   /** Undefined if the other end refuses, answers nonsense, or misses the deadline. */
   async request<P, R>(method: Method<P, R>, params: P): Promise<R | undefined> {
@@ -104,7 +109,7 @@ export class Endpoint {
     const message = parse(envelope, received);
     if (message?.type === "response") this.pending.get(message.id)?.settle(message.result);
     else if (message)
-      void this.respond(message.id, { ...message, name: message.method }, message.params);
+      this.respond(message.id, { ...message, name: message.method }, message.params);
     return message !== undefined;
   }
 
@@ -119,7 +124,8 @@ export class Endpoint {
     for (const each of this.pending.values()) each.settle(undefined);
   }
 
-  private async respond(id: number, method: Address, params: unknown): Promise<void> {
+  /** It is not async, since that would keep `params`, of any size, until the handler is done. */
+  private respond(id: number, method: Address, params: unknown): void {
     if (this.active >= MAX_ACTIVE_REQUESTS) return this.send({ type: "response", id });
     const response =
       this.responses.get(id) ??
@@ -130,9 +136,14 @@ export class Endpoint {
     const [oldest = id] = this.responses.keys();
     if (this.responses.size > REMEMBERED_RESPONSES) this.responses.delete(oldest);
     this.active++;
-    // A handler that throws is a bug, which is logged. Its caller need not wait for that.
-    this.send(await response.catch(() => ({ type: "response", id })));
-    this.active--;
-    await response;
+    const finish = (message: object): void => {
+      this.active--;
+      this.send(message);
+    };
+    void response.then(finish, (error: unknown) => {
+      // A handler that throws is a bug, which is logged. Its caller need not wait for that.
+      finish({ type: "response", id });
+      throw error;
+    });
   }
 }
