@@ -82,7 +82,7 @@ export class Attempt {
       },
     });
     const progress = (status.progress = this.watch(training, plan));
-    const launches = new Launches({ ...job, context, training }, this);
+    const launches = new Launches({ ...job, context, training }, this, init.processTable);
     const apart = new ApartWatch(plan.topology, progress.sampler, launches, log);
 
     const config = {

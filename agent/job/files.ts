@@ -1,19 +1,19 @@
+import path from "node:path";
 import type { Log } from "../base/log.ts";
 import { within } from "../base/waiting.ts";
 import { PROGRAM_NAMES } from "../launchers/index.ts";
+import type { PlannedFile } from "../launchers/launcher.ts";
 import type { Plan } from "../plan/plan.ts";
 import type { NodeContext } from "../prepare/context.ts";
 import { writeAtomically, writeHook } from "../prepare/work-folder.ts";
-import { installed } from "../probe/programs.ts";
+import { pythonBehind } from "../probe/installation.ts";
+import { findProgram } from "../probe/programs.ts";
+import { SHIM_FOLDER } from "../python/files.ts";
+import { shimText } from "../python/shim.ts";
 
-/** A shell remembers where it found a shim, and fails if a cleaner has removed that since. */
-const RESTORE_MS = 10_000;
-const LAST_WRITE_MS = 2000;
-
-/** Writes the files of a plan, and writes them again if something cleans the work folder. */
+/** Writes the files of a plan, and writes them again for a launch that comes after a cleaner. */
 export class PlanFiles {
   private restoring: Promise<null> | undefined;
-  private timer: NodeJS.Timeout | undefined;
 
   constructor(
     private readonly planned: Plan,
@@ -22,29 +22,34 @@ export class PlanFiles {
   ) {}
 
   async write(): Promise<null> {
-    const { planned, context } = this;
-    for (const file of Object.values(planned.files)) await writeAtomically(file);
-    const shims = await installed(
-      planned.intercepts ? PROGRAM_NAMES : [],
-      context.env,
-      context.disk,
-    );
-    if (planned.hookFolder) await writeHook(planned.hookFolder, shims, this.log);
+    const { files, hookFolder, intercepts } = this.planned;
+    for (const file of Object.values(files)) await writeAtomically(file);
+    if (hookFolder)
+      await writeHook(hookFolder, intercepts ? await this.shims(hookFolder) : [], this.log);
     return null;
   }
 
-  keep(): void {
-    if (this.planned.intercepts) this.timer = setInterval(() => void this.restore(), RESTORE_MS);
-  }
-
-  async release(): Promise<void> {
-    clearInterval(this.timer);
-    if (this.restoring) await within(LAST_WRITE_MS, this.restoring);
-  }
-
-  restore(): Promise<null> {
-    return (this.restoring ??= this.write()
+  /** A launch goes on without the files if their volume does not answer. */
+  async restore(): Promise<void> {
+    this.restoring ??= this.write()
       .catch(() => null)
-      .finally(() => (this.restoring = undefined)));
+      .finally(() => (this.restoring = undefined));
+    await within(this.context.disk.limitMs, this.restoring);
+  }
+
+  /** One for each launcher that is installed. */
+  private async shims(hookFolder: string): Promise<PlannedFile[]> {
+    const { env, disk } = this.context;
+    const shims = [];
+    for (const name of PROGRAM_NAMES) {
+      const launcher = await findProgram(name, env, disk);
+      const interpreter = launcher?.isExecutable && (await pythonBehind(name, env, disk));
+      const python = interpreter ? await findProgram(interpreter, env, disk) : undefined;
+      if (!launcher || !python?.isExecutable) continue;
+      const file = path.join(hookFolder, SHIM_FOLDER, name);
+      const text = shimText({ file, launcher: launcher.path, python: python.path });
+      if (text) shims.push({ path: file, text });
+    }
+    return shims;
   }
 }

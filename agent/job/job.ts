@@ -14,7 +14,7 @@ import type { Plan } from "../plan/plan.ts";
 import { policyOf } from "../prepare/barrier-options.ts";
 import { plan, probe, readContext, type NodeContext, type Probed } from "../prepare/context.ts";
 import { nodeFacts, runPreflight } from "../prepare/preflight.ts";
-import { inTime, removeWorkFolder } from "../prepare/work-folder.ts";
+import { claimShelter, inTime, removeWorkFolder } from "../prepare/work-folder.ts";
 import type { Topology } from "../topology/topology.ts";
 import { unlessStopped, type Agent } from "./agent.ts";
 import { Attempt, type Terms } from "./attempt.ts";
@@ -40,6 +40,7 @@ export class Job {
   private readonly stops = new StopHistory();
   /** How many restarts no longer count, because of --restart-reset. */
   private earnedRestarts = 0;
+  private shelter: string | undefined;
 
   constructor(
     private context: NodeContext,
@@ -53,7 +54,9 @@ export class Job {
 
   async run(): Promise<number> {
     const { settings } = this.context;
-    const code = await this.runUntilDone();
+    const code = await this.runUntilDone().finally(
+      () => this.shelter && removeWorkFolder(this.shelter),
+    );
     // After a failure, or where the user chose the place, the files stay to be looked at.
     if (code === EXIT.success && !settings.workDir && !settings.hold.value)
       await removeWorkFolder(this.workFolder);
@@ -95,6 +98,11 @@ export class Job {
     logOnce.info(introduce(planned, context.command.line !== undefined));
     logNotes(logOnce, planned.notes);
     const input = await unlessStopped(runPreflight(context, planned, logOnce), this.agent.init);
+    if (planned.intercepts && !context.settings.workDir)
+      this.shelter ??= await unlessStopped(
+        within(context.disk.limitMs, claimShelter(context.env)),
+        this.agent.init,
+      );
     // The plan is made again after the barrier, but a fault in writing should show before it.
     await unlessStopped(this.writeFiles({ ...planned, hookFolder: undefined }), this.agent.init);
     return { probed, planned, input };
@@ -108,7 +116,7 @@ export class Job {
       log.info(`DNS is behind on ${topology.masterAddr.value}, so the command gets ${masterIp}`);
     const maxRestarts = policy.maxRestarts + earnedRestarts;
     const watchesForHangs = policy.hangTimeoutMs !== Infinity;
-    const attempt = { number, maxRestarts, watchesForHangs, socketKey };
+    const attempt = { number, maxRestarts, watchesForHangs, socketKey, shelter: this.shelter };
     return plan(context, { ...topology, masterIp }, probed, this.workFolder, { attempt });
   }
 
@@ -149,14 +157,12 @@ export class Job {
     log.info(
       `starting${terms.attempt > 0 ? ` attempt ${terms.attempt}` : ""}: ${showCommand(planned.argv)}`,
     );
-    files.keep();
     const record = await attempt.train({ plan: planned, probed, files });
 
     const { cause, restart } = record;
     const folder = context.settings.logDir?.value ?? (cause ? this.workFolder : undefined);
     const torn = await this.stops.findTorn(record, folder, this.topology.nodeRank.value);
     if (folder) await writeReport({ ...record, torn }, folder, log);
-    await files.release();
     status.isJobFinished = record.isJobFinished;
     status.lastCause = cause ?? status.lastCause;
     // The other nodes wait at the barrier for a restart, so a stuck log reader gets only the grace.

@@ -113,6 +113,10 @@ class ProcEntry implements Process {
     return this.statNow()?.isStopped ?? false;
   }
 
+  waitsForAnother(): boolean {
+    return this.stat.threads === 1 && /^(do_wait|\w*pipe_(read|wait))\b/.test(this.text("wchan"));
+  }
+
   usage(): Usage {
     const [, queuedNs = 0] = this.text("schedstat").split(" ");
     const [all, main] = [this.text("io"), this.text(`task/${this.pid}/io`)];

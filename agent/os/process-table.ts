@@ -34,6 +34,8 @@ export interface Process {
   /** True on a CPU, or while it waits for one or for the disk. */
   isWorking(): boolean;
   isStopped(): boolean;
+  /** True if its only thread waits for a child's end or for a pipe. Not every kernel tells. */
+  waitsForAnother(): boolean;
   usage(): Usage;
   /** Its exit code, or minus the signal. Known only from its end until its parent collects it. */
   endStatus(): number | null;

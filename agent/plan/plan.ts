@@ -47,6 +47,8 @@ export interface Attempt {
   watchesForHangs: boolean;
   /** Opens the attempt's socket to the command. */
   socketKey: string;
+  /** Where the hook goes, if not into the work folder. */
+  shelter?: string;
 }
 
 /** All that a run does, as data. `print-config` shows the very object that `run` carries out. */
@@ -128,9 +130,10 @@ export function makePlan(input: PlanInput): Plan {
   const mayIntercept =
     hasPeers && !line && !input.launchFolder && settings.intercept?.value !== false;
   const needsHook = settings.workerHook.value || mayIntercept;
+  const hookParent = attempt.shelter ?? workFolder;
   // PYTHONPATH has no way to quote a colon.
-  const hasHook = needsHook && !workFolder.includes(":");
-  const hookFolder = hasHook ? path.join(workFolder, HOOK_FOLDER) : undefined;
+  const hasHook = needsHook && !hookParent.includes(":");
+  const hookFolder = hasHook ? path.join(hookParent, HOOK_FOLDER) : undefined;
   const intercepts = mayIntercept && hasHook;
   const isGuess = deviceCount(accelerator) === null && !topology.processesPerNode;
   const guess = `processes per node: ${describe(processesPerNode)}; set --processes-per-node`;

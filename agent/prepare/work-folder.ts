@@ -1,18 +1,32 @@
 // A run touches its work folder only off the main thread, since that may be on a volume that hangs.
-import { mkdir, readdir, readFile, rename, rm, rmdir, unlink, writeFile } from "node:fs/promises";
+import {
+  access,
+  chmod,
+  constants,
+  mkdir,
+  mkdtemp,
+  readdir,
+  readFile,
+  rename,
+  rm,
+  rmdir,
+  unlink,
+  writeFile,
+} from "node:fs/promises";
 import path from "node:path";
 import { AgentError, errorCode, EXIT, reasonOf, usageError, withFix } from "../base/errors.ts";
 import { makeFolders, scratchFolders } from "../base/folders.ts";
 import type { Log } from "../base/log.ts";
-import type { Env, Sourced } from "../base/sourced.ts";
+import { variable, type Env, type Sourced } from "../base/sourced.ts";
 import { formatDuration } from "../base/text.ts";
 import { within } from "../base/waiting.ts";
 import type { PlannedFile } from "../launchers/launcher.ts";
-import { HOOK_FILES, HOOK_FOLDER, HOOK_PACKAGES, SHIM, SHIM_FOLDER } from "../python/files.ts";
+import { HOOK_FILES, HOOK_FOLDER, HOOK_PACKAGES } from "../python/files.ts";
 import type { Disk } from "../settings/disk.ts";
 import type { Topology } from "../topology/topology.ts";
 
 const REMOVE_MS = 2000;
+const SHELTERS = ["/var/tmp", "/tmp", "/dev/shm"];
 
 export interface FolderRequest {
   workDir: Sourced<string> | undefined;
@@ -53,6 +67,29 @@ export async function claimWorkFolder(request: FolderRequest): Promise<string> {
   );
 }
 
+/**
+ * A folder for a script's hook and shims, hidden and if possible outside $TMPDIR. A script may clean
+ * that, and bash, which remembers where it found a shim, would fail before it could be written again.
+ */
+export async function claimShelter(env: Env): Promise<string | undefined> {
+  const temporary = path.resolve(variable(env, "TMPDIR")?.value ?? "/tmp");
+  for (const parent of [...SHELTERS.filter((each) => each !== temporary), temporary]) {
+    const folder = await mkdtemp(path.join(parent, ".trainagent-")).catch(ignore);
+    if (folder === undefined) continue;
+    try {
+      // The place may be full, or mounted noexec. The script may become another user.
+      const trial = path.join(folder, "trial");
+      await writeFile(trial, "\n", { mode: 0o700 });
+      await access(trial, constants.X_OK);
+      await chmod(folder, 0o755);
+      return folder;
+    } catch {
+      await removeWorkFolder(folder);
+    }
+  }
+  return undefined;
+}
+
 /** The result of some work on `folder`, or an error if its volume does not answer. */
 export async function inTime<T>(work: Promise<T>, folder: string, limitMs: number): Promise<T> {
   const result = await within(limitMs, work);
@@ -73,7 +110,7 @@ export async function removeWorkFolder(folder: string): Promise<void> {
 }
 
 /** The job can do without the hook, so a failure is only a warning. */
-export async function writeHook(folder: string, shims: string[], log: Log): Promise<void> {
+export async function writeHook(folder: string, shims: PlannedFile[], log: Log): Promise<void> {
   try {
     // Nothing reads a new folder yet, and plain writes take half the time of atomic ones.
     const isNew = await mkdir(folder).then(() => true, ignore);
@@ -84,8 +121,7 @@ export async function writeHook(folder: string, shims: string[], log: Log): Prom
         ? writeFile(file, text)
         : writeAtomically({ path: file, text }));
     }
-    for (const name of shims)
-      await writeAtomically({ path: path.join(folder, SHIM_FOLDER, name), text: SHIM }, 0o755);
+    for (const shim of shims) await writeAtomically(shim, 0o755);
   } catch (error) {
     log.warning(`the workers run without the hook: ${reasonOf(error)}`);
   }

@@ -17,18 +17,3 @@ export const HOOK_PACKAGES = Object.keys(HOOK_FILES)
 
 /** Within the hook's folder. It comes first on PATH, and holds a shim for each installed launcher. */
 export const SHIM_FOLDER = "bin";
-
-/** Brings the hook back where a script has replaced PYTHONPATH, and runs the real launcher. */
-export const SHIM = `#!/bin/sh
-shims=\${0%/*} rest=$PATH: PATH=
-while [ -n "$rest" ]; do
-  [ "\${rest%%:*}" -ef "$shims" ] || PATH=$PATH:\${rest%%:*}
-  rest=\${rest#*:}
-done
-PATH=\${PATH#:}
-case :$PYTHONPATH: in
-  *:"\${shims%/*}":*) ;;
-  *) export TRAINAGENT_PYTHONPATH="$PYTHONPATH" PYTHONPATH="\${shims%/*}\${PYTHONPATH:+:$PYTHONPATH}" ;;
-esac
-exec "\${0##*/}" "$@"
-`;

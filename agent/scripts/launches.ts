@@ -11,6 +11,7 @@ import type { Inquest } from "../blame/inquest.ts";
 import { readTypedLaunch, type TypedLaunch } from "../launchers/command.ts";
 import { readLauncherLine } from "../launchers/index.ts";
 import type { StopSignal } from "../os/signals.ts";
+import type { ProcessTable } from "../os/process-table.ts";
 import type { Channel } from "../peers/gather.ts";
 import type { Plan } from "../plan/plan.ts";
 import { plan, type NodeContext, type Probed } from "../prepare/context.ts";
@@ -23,6 +24,7 @@ import { variableName } from "../settings/declaration.ts";
 import { Disk } from "../settings/disk.ts";
 import { EXPORTED } from "../settings/load.ts";
 import { toggle } from "../settings/values.ts";
+import { runsOneThing } from "./alone.ts";
 import { Meeting } from "./meeting.ts";
 import { factsOfLaunch, replacePlacement, typedNodeCount, whyApart } from "./placement.ts";
 import {
@@ -64,10 +66,12 @@ export class Launches {
   constructor(
     private readonly job: LaunchesOptions,
     { handlers, channel, log }: { handlers: Handlers; channel: Channel; log: Log },
+    processes: ProcessTable,
   ) {
     const { ranks, inquest, ended } = job.training;
     this.log = log;
-    this.meeting = new Meeting(channel, job.context.settings.barrierTimeout.value, log);
+    const limitMs = job.context.settings.barrierTimeout.value;
+    this.meeting = new Meeting(channel, limitMs, log, () => runsOneThing(processes));
     void ended.then(() => this.meeting.close());
     handlers
       .on(JOB_FACTS, async () => {
@@ -110,6 +114,7 @@ export class Launches {
   private async intercept(request: LaunchRequest): Promise<LaunchAnswer> {
     const { argv, env } = request;
     if (!readLauncherLine(argv)?.script.length) return { type: "not-a-launch" };
+    await this.job.files.restore();
     const { context, plan: job, probed } = this.job;
     const name = variableName("intercept");
     const own = env[name] === job.env[name] ? undefined : toggle.parse(env[name] ?? "");
@@ -164,7 +169,12 @@ export class Launches {
   ): Promise<boolean> {
     const { topology } = this.job.plan;
     const typed = factsOfLaunch(launch, topology);
-    const facts = line === "forced" ? { ...typed, canOnlyHang: true } : typed;
+    const replaced = {
+      canOnlyHang: true,
+      port: String(topology.masterPort.value),
+      rendezvousId: null,
+    };
+    const facts = line === "forced" ? { ...typed, ...replaced } : typed;
     const isRight =
       !facts.canOnlyHang && (facts.rank ?? topology.nodeRank.value) === topology.nodeRank.value;
     this.hasJoined = true;
@@ -180,11 +190,12 @@ export class Launches {
     }
     const needsCompletion = outcome?.needCompletion ?? !isRight;
     if (needsCompletion || !outcome?.otherIds) return needsCompletion;
-    const problem = `the nodes' launches have different rendezvous ids, and would never meet: ${outcome.otherIds}`;
-    throw new AgentError(
-      withFix(problem, "give every node the same --rdzv_id, or none"),
-      EXIT.disagreement,
-    );
+    const problem = `the nodes' launches have different rendezvous ids: ${outcome.otherIds}`;
+    const fix = "give every node the same --rdzv_id, or none";
+    if (outcome.isCertain)
+      throw new AgentError(withFix(`${problem}, so they would never meet`, fix), EXIT.disagreement);
+    this.log.warning(withFix(`${problem}. They meet only if each node also starts the other`, fix));
+    return false;
   }
 
   private async complete({ argv, env, files }: Plan, before: Env): Promise<LaunchAnswer> {

@@ -20,6 +20,8 @@ export interface LaunchFacts {
   rank: number | null;
   /** True if it looks for node 0 where that can't be. */
   canOnlyHang: boolean;
+  /** These two tell it from a launch that runs beside it. */
+  port: string;
   rendezvousId: string | null;
 }
 
@@ -40,9 +42,13 @@ export function factsOfLaunch(launch: TypedLaunch, topology: Topology): LaunchFa
     rank: fallbacks.assignsRanks ? null : Number.isSafeInteger(rank) && rank >= 0 ? rank : 0,
     canOnlyHang:
       fallbacks.usesAnyPort === true || (isMasterElsewhere && LOOPBACK.test(typedMaster)),
+    port: typedPort(command)?.value ?? String(topology.masterPort.value),
     rendezvousId: fallbacks.rendezvousId ?? null,
   };
 }
+
+const typedPort = ({ stated, preferences }: Command): Sourced<string> | undefined =>
+  stated.masterPort ?? preferences.stated?.masterPort;
 
 /** A script may number the nodes in its own order, which works as long as no rank comes twice. */
 export function needCompletion(all: readonly LaunchFacts[]): boolean {
@@ -62,7 +68,7 @@ export function replacePlacement(
   const { command, fallbacks } = launch;
   const { line, stated, preferences } = command;
   const address = stated.masterAddr ?? fallbacks.masterAddr;
-  const port = stated.masterPort ?? preferences.stated?.masterPort;
+  const port = typedPort(command);
   const keptAddress = isForced || LOOPBACK.test(address?.value ?? "") ? undefined : address;
   const keptPort = isForced ? undefined : port;
 

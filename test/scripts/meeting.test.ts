@@ -10,11 +10,12 @@ const launch = (rank, more?) => ({
   script: "x.py",
   rank,
   canOnlyHang: false,
+  port: "1",
   rendezvousId: null,
   ...more,
 });
-const meetingOn = (channel, warnings = []) =>
-  new Meeting(channel, 60_000, { warning: (text) => warnings.push(text) });
+const meetingOn = (channel, warnings = [], isAlone = true) =>
+  new Meeting(channel, 60_000, { warning: (text) => warnings.push(text) }, () => isAlone);
 
 test.for([
   [[launch(0), launch(1)], { missing: null, needCompletion: false, otherScripts: null }],
@@ -53,4 +54,33 @@ test.for([
   if (willNeverCome) other.close();
   await pass(willNeverCome ? 1 : 70);
   expect(await outcome).toMatchObject({ missing: "node 1", willNeverCome });
+});
+
+test.for([
+  [{ port: "1" }, { port: "2" }],
+  [{ rendezvousId: "a" }, { rendezvousId: "b" }],
+])("%j and %j are paired rightly, although each node starts another first", async ([a, b]) => {
+  const [zero, one] = channelsOf(2).map((each) => meetingOn(each, [], false));
+  // The two number the nodes in opposite orders, so a wrong pair would have one rank twice.
+  const outcomes = [zero.attend(launch(0, a), true), one.attend(launch(0, b), true)];
+  await pass(20);
+  outcomes.push(zero.attend(launch(1, b), true), one.attend(launch(1, a), true));
+  await pass(6);
+  for (const each of await Promise.all(outcomes))
+    expect(each).toMatchObject({ missing: null, needCompletion: false, otherIds: null });
+});
+
+test.for([
+  [true, 1],
+  [false, 40],
+])("other ids are certain only if each launch is alone: %s", async ([isAlone, seconds]) => {
+  const outcomes = channelsOf(2).map((each, node) =>
+    meetingOn(each, [], isAlone || node === 0).attend(
+      launch(node, { rendezvousId: `${node}` }),
+      true,
+    ),
+  );
+  await pass(seconds);
+  for (const each of await Promise.all(outcomes))
+    expect(each).toMatchObject({ otherIds: expect.any(String), isCertain: isAlone });
 });
