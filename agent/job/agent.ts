@@ -1,5 +1,6 @@
 import { Stopped } from "../base/errors.ts";
 import { unlessAborted } from "../base/waiting.ts";
+import { keepHeapSmall } from "../os/heap.ts";
 import { isOwnPeer } from "../os/peer.ts";
 import { Channel, jobWide } from "../peers/gather.ts";
 import { Peers } from "../peers/peers.ts";
@@ -33,6 +34,7 @@ export function createAgent(init: Init): Agent {
     STACKS,
     () => status.progress?.sampler.freshSamples() ?? { ranks: [], stacks: [] },
   );
+  keepHeapSmall();
   const files = allowedFiles();
   const clients = new Clients({
     places: () => placesForClients(files, channel.isLeader ? peers.nodeCount : 1),

@@ -4,7 +4,7 @@ import type { Socket } from "node:net";
 import { sum } from "../base/lists.ts";
 
 const DEADLINE_MS = 5000;
-/** The heap grows to several times what is held, before its garbage is collected. */
+/** Small, since parsing a request takes many times its size. */
 const BUDGET_BYTES = 4 * 2 ** 20;
 
 export interface Client {

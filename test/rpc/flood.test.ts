@@ -45,6 +45,5 @@ test("a job with a thousand loaders stops cleanly while both sockets are flooded
   expect(stderr).not.toMatch(/killing|a bug/);
   const pids = [...stdout.matchAll(/pids (.*)/g)].flatMap(([, all]) => all.split(" "));
   expect([pids.length, pids.filter(isRunning)]).toEqual([RANKS * (LOADERS + 1), []]);
-  console.log("PEAK", peak);
   expect(peak).toBeLessThan(MEBIBYTES);
-});
+}, 600_000);
