@@ -55,9 +55,10 @@ test("the public socket tells the status, but can't change the job", async () =>
   const agent = startAgent(["sh", "-c", "echo $TRAINAGENT_SOCKET_KEY; cat"]);
   const [key] = await agent.printed("^[\\w-]{36}\\.[\\w-]{36}$");
   const end = { name: "end-launch", result: v.unknown(), timeoutMs: 60_000 };
+  const ending = { pid: 7, graceMs: 1000, signal: "SIGTERM" };
   expect(await askAgent(agent.child.pid, STATUS, null)).toMatchObject({ phase: "training" });
-  expect(await askAgent(agent.child.pid, end, { pid: 7 })).toBeUndefined();
-  expect(await askWithKey(key, end, { pid: 7 })).toEqual(143);
+  expect(await askAgent(agent.child.pid, end, ending)).toBeUndefined();
+  expect(await askWithKey(key, end, ending)).toEqual(143);
 });
 
 const ASK = ["python3", fixture("ask_socket.py")];
