@@ -1,4 +1,5 @@
 // `trainagent stacks` in a job of 4,096 nodes. Node 0 and the CLI are real, and the peers simulated.
+import { safe, type SafeText } from "../agent/base/safe.ts";
 import { range } from "../agent/base/text.ts";
 import { pause } from "../agent/base/waiting.ts";
 import { STACKS } from "../agent/stalls/queries.ts";
@@ -19,9 +20,9 @@ const HEARTBEAT_MS = 4500;
 /** Each rank is in four groups, and at one of 16 stacks of 24 frames. */
 function samplesOf(nodeRank: number, withStacks: boolean): NodeSamples {
   const ranks = range(RANKS_PER_NODE).map((local) => nodeRank * RANKS_PER_NODE + local);
-  const framesAt = (line: number): string[] =>
-    range(24).map(
-      (depth) => `forward (transformers/models/llama/modeling_llama.py:${line + depth})`,
+  const framesAt = (line: number): SafeText[] =>
+    range(24).map((depth) =>
+      safe(`forward (transformers/models/llama/modeling_llama.py:${line + depth})`),
     );
   return {
     ranks: ranks.map((rank) => ({
@@ -35,7 +36,7 @@ function samplesOf(nodeRank: number, withStacks: boolean): NodeSamples {
       ...{ collectives: 93_120, stillMs: 0, idleMs: 0, call: null, isPending: null, pending: null },
       ...{
         usesPointToPoint: false,
-        place: "train_step at train.py:120",
+        place: safe("train_step at train.py:120"),
         activity: null,
         childPlace: null,
       },

@@ -9,6 +9,8 @@ const SECRET_OPTION =
 // The value is no part of the match, so that a secret inside an ordinary value is found too.
 const NAME = /(?<![\w.-])([\w.-]+)(=| +(?!--))/g;
 const VALUE = /^(\\?"[^"]*"|'[^']*'|[^\s;"]+)/;
+/** Text may be masked twice, and the second time must leave the quote after a mask. */
+const IS_HIDDEN = /^\*{3}\W*$/;
 
 function namesSecret(name: string, gap: string): boolean {
   if (gap !== "=") return name.startsWith("--") && SECRET_OPTION.test(name);
@@ -22,7 +24,7 @@ export function hideSecrets(text: string): string {
     if (index < position || !namesSecret(name, gap)) continue;
     const start = index + name.length + gap.length;
     const value = VALUE.exec(text.slice(start))?.[0];
-    if (value === undefined) continue;
+    if (value === undefined || IS_HIDDEN.test(value)) continue;
     shown += text.slice(position, start) + HIDDEN;
     position = start + value.length;
   }

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import { printable } from "./text.ts";
+import { safe } from "./safe.ts";
 
 export type Env = Readonly<Record<string, string>>;
 
@@ -67,7 +67,7 @@ export function resolveClaims<Text, T>(
 }
 
 export function describe({ value, source, at }: Sourced<unknown>): string {
-  return `${printable(String(value))} (${at ?? source})`;
+  return `${safe(String(value))} (${at ?? source})`;
 }
 
 /** A variable's trimmed value. Empty counts as unset, as does a Kubernetes service link. */

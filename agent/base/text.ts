@@ -37,12 +37,6 @@ export function shellQuote(word: string): string {
   return /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`;
 }
 
-/** Text from a tool or a peer, made safe for a log: no control characters, and bounded. */
-export function printable(text: string, limit = 300): string {
-  const clean = text.replace(/[^\P{Cc}\n]/gu, " ");
-  return clean.length > limit ? `${clean.slice(0, limit)}...` : clean;
-}
-
 export function lines(text: string): string[] {
   return text
     .split(/[\r\n]+/)

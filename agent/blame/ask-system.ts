@@ -7,7 +7,7 @@ import { goodReading, vendorOf, vendorToolRunner } from "../probe/accelerator.ts
 import { findFullFolder, writableMounts } from "../probe/full-disk.ts";
 import { rootFsAt } from "../probe/rootfs.ts";
 import type { Failure } from "./cause.ts";
-import { MAX_LINES, safe, TOLD_FILE } from "./quote.ts";
+import { MAX_LINES, quote, TOLD_FILE } from "./quote.ts";
 import { findSignature } from "./signatures.ts";
 
 /** The other nodes wait for the answer, and a faulty device may hang its vendor's tool. */
@@ -24,7 +24,7 @@ export async function askSystem<T extends Failure>(
   const answer = await within(ASK_MS, asked);
   if (!answer) return failure;
   const { signature, isGuess, finding } = answer;
-  const lines = [...failure.lines.slice(0, MAX_LINES - 1), safe(`trainagent: ${finding}`)];
+  const lines = [...failure.lines.slice(0, MAX_LINES - 1), quote(`trainagent: ${finding}`)];
   return { ...failure, signature, isGuess, lines };
 }
 

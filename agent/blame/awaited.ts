@@ -1,5 +1,5 @@
 // Turns a standstill into the cause of an attempt's end.
-import { printable } from "../base/text.ts";
+import { safe, type SafeText } from "../base/safe.ts";
 import { MAX_FRAMES } from "../ranks/frames.ts";
 import type { NodeSamples, RankSample } from "../stalls/samples.ts";
 import { groupJobStacks, keyFrames } from "../stalls/stacks.ts";
@@ -23,7 +23,7 @@ export function blameAwaited(
   if (cause.kind === "failed" && isOnlyLogged(cause)) {
     // The node whose collective failed keeps its own exit code.
     const failedNodeRank = known.find((each) => each.kind === "failed")?.nodeRank ?? cause.nodeRank;
-    const message = "it logged an exception and exited with code 0";
+    const message = safe("it logged an exception and exited with code 0");
     return { ...cause, awaited: { message, failedNodeRank } };
   }
   if (cause.kind !== "failed" || !isSecondary(cause)) return cause;
@@ -53,7 +53,7 @@ export function timeoutCause(
     .filter(({ frames, isAwaited }) => frames.length > 0 || isAwaited)
     .slice(0, MAX_GROUPS)
     .map(({ ranks, count, frames }) => ({
-      ranks: printable(ranks, MAX_RANGES_LENGTH - 3),
+      ranks: safe(ranks, MAX_RANGES_LENGTH - 3),
       count,
       frames: frames.slice(0, MAX_FRAMES),
     }));
@@ -77,7 +77,7 @@ function identify(
 function stackOf(
   { rank, nodeRank }: RankSample,
   nodes: readonly NodeSamples[],
-): string[] | undefined {
+): SafeText[] | undefined {
   const node = nodes.find(({ ranks }) => ranks[0]?.nodeRank === nodeRank);
   const frames = node?.stacks.find(({ ranks }) => ranks.includes(rank))?.frames;
   return frames && (frames.length > MAX_LINES ? keyFrames(frames) : frames);

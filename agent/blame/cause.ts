@@ -1,5 +1,6 @@
 // Why an attempt ended badly.
 import { EXIT } from "../base/errors.ts";
+import type { SafeText } from "../base/safe.ts";
 import type { StackGroup } from "../stalls/stacks.ts";
 import { HEADER } from "./output-lines.ts";
 import { findSignature } from "./signatures.ts";
@@ -16,7 +17,7 @@ export interface Failure {
   rank: number | null;
   /** The exit code, or minus the signal. Null for a worker that raised an error but did not exit. */
   status: number | null;
-  lines: string[];
+  lines: SafeText[];
   signature: string | null;
   /** True if the signature is from output that need not be what ended the worker. It only advises. */
   isGuess?: boolean;
@@ -37,14 +38,14 @@ export type FailedCause = Extract<Cause, { kind: "failed" }>;
 
 /** Marks a rank that did not fail itself, but made another rank's collective fail. */
 interface Awaited {
-  message: string;
+  message: SafeText;
   /** The node on which the collective failed first. */
   failedNodeRank: number;
 }
 
 /** Marks a hang that the workers' own counters showed. */
 interface Stall {
-  message: string;
+  message: SafeText;
   awaited?: NodeIdentity & { rank: number };
 }
 

@@ -1,6 +1,5 @@
 // Chooses the few lines of an error that are shown, in the order in which they were printed.
-import { hideSecrets } from "../base/secrets.ts";
-import { printable } from "../base/text.ts";
+import { safe, type SafeText } from "../base/safe.ts";
 import { HEADER, isOwnFrame } from "./output-lines.ts";
 import { findSignature } from "./signatures.ts";
 import type { Raised } from "./tracebacks.ts";
@@ -23,7 +22,7 @@ export function quoteChain(
   chain: readonly Raised[],
   clues: readonly string[],
   signature: string | null,
-): string[] {
+): SafeText[] {
   const pieces = chain.flatMap(({ link, frames, message }, place): Piece[] => {
     const isOuter = place === 0 || place === chain.length - 1;
     const proof = proofIn(message, signature);
@@ -40,17 +39,17 @@ export function quoteChain(
     ];
   });
   const cluePieces = clues.map((line): Piece => [[line], WORTH.clue]);
-  return [HEADER, ...fit([...pieces, ...cluePieces], MAX_LINES - 1)];
+  return [quote(HEADER), ...fit([...pieces, ...cluePieces], MAX_LINES - 1)];
 }
 
 /** For an error without a traceback: the last lines, and the one that shows its family. */
-export function quoteLog(lines: readonly string[], signature: string | null): string[] {
+export function quoteLog(lines: readonly string[], signature: string | null): SafeText[] {
   const proof = proofIn(lines, signature);
   const pieces = lines.map((line, at): Piece => [[line], at === proof ? 0 : lines.length - at]);
   return fit(pieces, MAX_LOG_LINES);
 }
 
-export const safe = (line: string): string => printable(hideSecrets(line), MAX_LINE_LENGTH);
+export const quote = (line: string): SafeText => safe(line, MAX_LINE_LENGTH);
 
 function proofIn(lines: readonly string[], signature: string | null): number {
   const { pattern } = findSignature(signature) ?? {};
@@ -67,12 +66,12 @@ function framePieces(frames: readonly string[][], hasRoom: boolean): Piece[] {
   });
 }
 
-function fit(pieces: readonly Piece[], room: number): string[] {
+function fit(pieces: readonly Piece[], room: number): SafeText[] {
   const kept = new Set<Piece>();
   for (const piece of pieces.toSorted(([, a], [, b]) => a - b)) {
     if (piece[0].length > room) continue;
     room -= piece[0].length;
     kept.add(piece);
   }
-  return pieces.flatMap((piece) => (kept.has(piece) ? piece[0].map(safe) : []));
+  return pieces.flatMap((piece) => (kept.has(piece) ? piece[0].map(quote) : []));
 }

@@ -1,7 +1,8 @@
 // Every cause is worded here, once, so that all nodes print the same text.
 import { constants } from "node:os";
-import { formatDuration, printable } from "../base/text.ts";
-import { describeGroup, nameRanks, keyFrames } from "../stalls/stacks.ts";
+import { safe } from "../base/safe.ts";
+import { formatDuration } from "../base/text.ts";
+import { describeGroup, keyFrames, nameRanks } from "../stalls/stacks.ts";
 import type { Category } from "./catalogue/signature.ts";
 import { isOnlyLogged, type Cause, type Failure } from "./cause.ts";
 import { MAX_LINE_LENGTH } from "./quote.ts";
@@ -98,7 +99,7 @@ export function summarize(cause: Cause, maxBytes = Infinity): string {
     fix && `  fix: ${fix}`,
   ].filter(Boolean);
   for (let width = MAX_LINE_LENGTH; ; width = Math.floor(width * 0.8)) {
-    const quoted = details(cause).map((line) => `  | ${printable(line, width)}`);
+    const quoted = details(cause).map((line) => `  | ${safe(line, width)}`);
     const text = [`first cause: ${headline(cause)}`, ...quoted, ...advice].join("\n");
     if (width === 0 || Buffer.byteLength(text) <= maxBytes) return text;
   }

@@ -1,10 +1,11 @@
 // What the nodes of a job should have in common, and which of them do not.
 import { describeGroups, groupRanks } from "../base/rank-groups.ts";
-import { plural, printable } from "../base/text.ts";
+import { safe } from "../base/safe.ts";
+import { plural } from "../base/text.ts";
 import { direct } from "../launchers/direct.ts";
 import { torchrun } from "../launchers/torchrun/index.ts";
 import { goodReading, vendorOf } from "../probe/accelerator.ts";
-import { fail, warn, type Finding, type CheckInput } from "./check.ts";
+import { fail, warn, type CheckInput, type Finding } from "./check.ts";
 import { commandFingerprint, digest } from "./command-fingerprint.ts";
 import { fabricOf, linkName, variablesFor, type Library } from "./nccl.ts";
 
@@ -157,9 +158,7 @@ export function compareNodes(factsByRank: readonly NodeFacts[]): Finding[] {
     if (topic.key === "the command" && usual.ranks.length === 1 && odd.length > 1) return [];
 
     const breaks = isFinal && topic.breaks?.(groups.map(({ value }) => value));
-    const seen = describeGroups(groups, (value) =>
-      topic.show(printable(value, MAX_VALUE_LENGTH).replaceAll("\n", " ")),
-    );
+    const seen = describeGroups(groups, (value) => topic.show(safe(value, MAX_VALUE_LENGTH)));
     return [breaks ? fail(`${seen}; they can't work together`, topic.fix) : warn(seen, topic.fix)];
   });
 }

@@ -1,5 +1,5 @@
 import { reasonOf, usageError } from "../base/errors.ts";
-import { printable } from "../base/text.ts";
+import { safeLines } from "../base/safe.ts";
 import type { Settings } from "../settings/declaration.ts";
 import * as accelerator from "./accelerator.ts";
 import { skip, warn, type Check, type CheckInput, type Finding } from "./check.ts";
@@ -88,8 +88,8 @@ export function asResult(
   return {
     id,
     status: status === "warn" && isStrict ? "fail" : status,
-    message: printable(message, MAX_TEXT_LENGTH),
-    fix: fix && printable(fix, MAX_TEXT_LENGTH),
+    message: safeLines(message, MAX_TEXT_LENGTH),
+    fix: fix && safeLines(fix, MAX_TEXT_LENGTH),
   };
 }
 

@@ -1,8 +1,9 @@
 import { isatty } from "node:tty";
 import { EXIT } from "../base/errors.ts";
 import { greatest, groupBy, least } from "../base/lists.ts";
+import { safe } from "../base/safe.ts";
 import type { Env } from "../base/sourced.ts";
-import { formatRanges, plural, printable } from "../base/text.ts";
+import { formatRanges, plural } from "../base/text.ts";
 import { pause, unlessAborted } from "../base/waiting.ts";
 import { Init } from "../job/init.ts";
 import type { Status } from "../job/status.ts";
@@ -90,11 +91,11 @@ export function formatScreen(
       (a, b) => b.length - a.length,
     );
     return [
-      printable(formatRanges(rows.map(({ rank }) => rank)), MAX_RANGES_LENGTH).replaceAll(" ", ""),
-      printable(
-        formatRanges(rows.map(({ nodeRank }) => nodeRank)),
-        MAX_RANGES_LENGTH / 2,
-      ).replaceAll(" ", ""),
+      safe(formatRanges(rows.map(({ rank }) => rank)), MAX_RANGES_LENGTH).replaceAll(" ", ""),
+      safe(formatRanges(rows.map(({ nodeRank }) => nodeRank)), MAX_RANGES_LENGTH / 2).replaceAll(
+        " ",
+        "",
+      ),
       rows[0].state,
       spanOf(
         ({ pace }) => pace,

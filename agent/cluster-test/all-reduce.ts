@@ -1,7 +1,8 @@
 import { createInterface } from "node:readline";
 import { execa } from "execa";
+import { safe, type SafeText } from "../base/safe.ts";
 import type { Env } from "../base/sourced.ts";
-import { formatDuration, printable } from "../base/text.ts";
+import { formatDuration } from "../base/text.ts";
 import { deferred, within } from "../base/waiting.ts";
 import { decode, parse } from "../rpc/schemas.ts";
 import { TOKEN_VARIABLE } from "../settings/load.ts";
@@ -37,7 +38,7 @@ export class AllReduceProcess {
   /** Resolves once Python has ended or hung, so that no late answer is taken for a later one. */
   private readonly broken = deferred<RoundResult>();
   private answer = deferred<RoundResult>();
-  private network: string | undefined;
+  private network: SafeText | undefined;
   /** The last error that a library printed. It may be the only sign of why a worker died or hung. */
   private lastErrorLine = "";
 
@@ -54,7 +55,7 @@ export class AllReduceProcess {
     createInterface(subprocess.all).on("line", (line) => this.read(line));
     void subprocess.then(({ signal, code, exitCode }) => {
       const how = signal ?? code ?? `exit code ${exitCode}`;
-      this.broken.resolve(this.explained({ error: `${python} ended with ${how}` }));
+      this.broken.resolve(this.explained({ error: safe(`${python} ended with ${how}`) }));
     });
   }
 
@@ -86,7 +87,9 @@ export class AllReduceProcess {
       Promise.race([this.broken.promise, this.answer.promise]),
     );
     if (answer) return answer;
-    this.broken.resolve({ error: `Python did not answer within ${formatDuration(timeoutMs)}` });
+    this.broken.resolve({
+      error: safe(`Python did not answer within ${formatDuration(timeoutMs)}`),
+    });
     return this.broken.promise;
   }
 
@@ -95,14 +98,18 @@ export class AllReduceProcess {
       const answer = parse(roundResult, decode(line.slice(MARK.length)));
       if (answer) this.answer.resolve(this.explained(answer));
     } else if (line.includes("NCCL INFO")) {
-      this.network = /Using network (.+)/.exec(line)?.[1]?.trim() ?? this.network;
+      const network = /Using network (.+)/.exec(line)?.[1]?.trim();
+      if (network) this.network = safe(network);
     } else if (/error|NCCL WARN/i.test(line)) {
-      this.lastErrorLine = printable(line.trim());
+      this.lastErrorLine = safe(line.trim());
     }
   }
 
   private explained(answer: RoundResult): RoundResult {
     if (answer.error === undefined || !this.lastErrorLine) return answer;
-    return { ...answer, error: `${printable(answer.error)}; it printed: ${this.lastErrorLine}` };
+    return {
+      ...answer,
+      error: safe(`${safe(answer.error)}; it printed: ${this.lastErrorLine}`, Infinity),
+    };
   }
 }

@@ -1,6 +1,7 @@
 // The evidence is worded here, once, and all nodes print the same text.
 import { quantile } from "../base/lists.ts";
 import { describeGroups, groupRanks, nameNodes } from "../base/rank-groups.ts";
+import { safeLines } from "../base/safe.ts";
 import { plural, range } from "../base/text.ts";
 import { findSignature, matchSignature, type Signature } from "../blame/signatures.ts";
 import { compareNodes } from "../checks/agreement.ts";
@@ -54,7 +55,11 @@ export function judge(
     const failuresFirst = results.sort(
       (a, b) => Number(b.status === "fail") - Number(a.status === "fail"),
     );
-    return failuresFirst.slice(0, MAX_FINDINGS);
+    return failuresFirst.slice(0, MAX_FINDINGS).map((each) => ({
+      ...each,
+      message: safeLines(each.message),
+      fix: each.fix === null ? null : safeLines(each.fix),
+    }));
   });
   const best = bestBandwidths(pairs);
   const workers = (together?.nodes.length ?? 0) * processes;

@@ -1,10 +1,11 @@
 // `doctor --cluster` on one node: load PyTorch, meet the others, and lead or follow the rounds.
 import { AgentError, EXIT, splitFixes, usageError } from "../base/errors.ts";
+import { safe, safeLines } from "../base/safe.ts";
 import { variable } from "../base/sourced.ts";
 import { formatDuration } from "../base/text.ts";
 import { aborted, deferred, pause } from "../base/waiting.ts";
 import { factsOf } from "../checks/agreement.ts";
-import { fail, type Finding, type CheckInput } from "../checks/check.ts";
+import { fail, type CheckInput, type Finding } from "../checks/check.ts";
 import type { CheckResult } from "../checks/index.ts";
 import type { Init } from "../job/init.ts";
 import type { BarrierResult } from "../peers/barrier/client.ts";
@@ -19,12 +20,12 @@ import type { Topology } from "../topology/topology.ts";
 import { AllReduceProcess } from "./all-reduce.ts";
 import {
   ANSWER_MS,
-  pingOf,
   NODE_INFO,
-  roundOf,
+  pingOf,
   RESULT,
-  type NodeInfo,
+  roundOf,
   type ClusterResult,
+  type NodeInfo,
 } from "./messages.ts";
 import { judge } from "./result.ts";
 import { Rounds } from "./rounds.ts";
@@ -128,11 +129,11 @@ function unfitReasonOf(
   loadError?: string,
 ): NodeInfo["unfitReason"] {
   const failed = checks.find(({ status }) => status === "fail");
-  if (failed)
-    return { message: `check ${failed.id} failed: ${failed.message}`, fix: failed.fix ?? "" };
-  return loadError === undefined
-    ? null
-    : { message: `PyTorch does not load: ${loadError}`, fix: PYTHON_FIX };
+  if (!failed && loadError === undefined) return null;
+  const [message, fix] = failed
+    ? [`check ${failed.id} failed: ${failed.message}`, failed.fix ?? ""]
+    : [`PyTorch does not load: ${loadError}`, PYTHON_FIX];
+  return { message: safe(message, Infinity), fix: safeLines(fix) };
 }
 
 /** An unfit node joins as any other does, so that the rest are still tested. */

@@ -1,4 +1,5 @@
 import { EXIT, type AgentError } from "../base/errors.ts";
+import { safeLines } from "../base/safe.ts";
 import { formatDuration } from "../base/text.ts";
 import { unlessAborted } from "../base/waiting.ts";
 import type { BarrierResult } from "../peers/barrier/client.ts";
@@ -43,7 +44,11 @@ export async function announceFailure(
   error: AgentError,
   agent: Agent,
 ): Promise<void> {
-  const options = await announcementOptions(configuration, { failure: error.message }, agent);
+  const options = await announcementOptions(
+    configuration,
+    { failure: safeLines(error.message) },
+    agent,
+  );
   if (!options) return;
   const { barrierTimeout, holdOnFailure } = configuration.settings;
   const usualMs = error.exitCode === EXIT.checkFailed ? ANNOUNCE_CHECK_MS : ANNOUNCE_OTHER_FAULT_MS;

@@ -3,6 +3,7 @@ import path from "node:path";
 import { isatty } from "node:tty";
 import { asAgentError, EXIT, orUndefined, Stopped, usageError } from "../base/errors.ts";
 import { logNotes } from "../base/log.ts";
+import { safeLines } from "../base/safe.ts";
 import { aborted, pollWhile } from "../base/waiting.ts";
 import { summarize } from "../blame/wording.ts";
 import { isPrompt } from "../launchers/command.ts";
@@ -126,7 +127,7 @@ async function train(configuration: Configuration, agent: Agent): Promise<number
 
 function writeLastError(settings: Settings, { init, status: { lastCause } }: Agent): void {
   const { lastError } = init.output;
-  const isSummary = lastCause && lastError === summarize(lastCause);
+  const isSummary = lastCause && lastError === safeLines(summarize(lastCause));
   const text = isSummary ? summarize(lastCause, TERMINATION_LOG_BYTES - 1) : lastError;
   if (text !== undefined) writeTerminationLog(text, settings.root?.value);
 }

@@ -1,5 +1,5 @@
 import { EXIT } from "../base/errors.ts";
-import { printable } from "../base/text.ts";
+import { safe } from "../base/safe.ts";
 import { aborted, deferred, pause, unlessAborted, within } from "../base/waiting.ts";
 import {
   exitCodeFor,
@@ -11,6 +11,7 @@ import {
   type Failure,
 } from "../blame/cause.ts";
 import { Inquest, type InquestOptions, type Verdict } from "../blame/inquest.ts";
+import { quote } from "../blame/quote.ts";
 import type { Libc } from "../os/libc.ts";
 import { ancestorsOf, type Process } from "../os/process-table.ts";
 import type { Reaper } from "../os/reaper.ts";
@@ -106,7 +107,7 @@ export class Training {
       options.progress,
       () => redirectedBytes(descendants.table.read({ allowStale: true })),
       (line, rank) =>
-        this.fail({ rank, status: null, lines: [printable(line)], signature: "fail-pattern" }),
+        this.fail({ rank, status: null, lines: [safe(line)], signature: "fail-pattern" }),
     );
     const nodeRank = options.node?.nodeRank ?? 0;
     this.ranks = new RankTable(descendants.table, this.streams, nodeRank, options.attempt?.handlers)
@@ -124,7 +125,7 @@ export class Training {
       this.fail({
         rank,
         status: error.exitCode,
-        lines: error.message.split("\n"),
+        lines: error.message.split("\n").map(quote),
         signature: null,
       }),
     );
@@ -250,7 +251,9 @@ export class Training {
       // A launcher may exit 0 when its inner launcher is killed, as DeepSpeed does.
       onAbandoned: () =>
         status === 0 &&
-        this.announce(inquest.note({ rank: null, status, lines: [ABANDONED], signature: null })),
+        this.announce(
+          inquest.note({ rank: null, status, lines: [quote(ABANDONED)], signature: null }),
+        ),
     });
     await announced;
     await Promise.race([streams.drained(), this.stopped]);

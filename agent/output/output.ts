@@ -2,6 +2,7 @@ import { fstatSync } from "node:fs";
 import path from "node:path";
 import { orUndefined } from "../base/errors.ts";
 import type { Level, Log } from "../base/log.ts";
+import { safeLines } from "../base/safe.ts";
 import { LogFile } from "./log-file.ts";
 import { Sink } from "./sink.ts";
 
@@ -22,7 +23,7 @@ export class Output {
   readonly log: Log = {
     info: (text) => !this.quiet && this.say("info", text),
     warning: (text) => this.say("warning", text),
-    error: (text) => this.say("error", (this.lastError = text)),
+    error: (text) => this.say("error", (this.lastError = safeLines(text))),
   };
   private readonly stdout = new Sink(1, "stdout", this.log.warning, (reason) =>
     this.log.warning(`stdout is lost: ${reason}`),
@@ -86,9 +87,10 @@ export class Output {
     return this.rankFiles.get(rank);
   }
 
-  private say(level: Level, message: string): void {
+  private say(level: Level, text: string): void {
+    const message = safeLines(text);
     const record = { time: new Date(), level, source: "trainagent", ...this.fields, message };
-    const line = `${this.format === "json" ? JSON.stringify(record) : `[trainagent] ${LABELS[level]}${message}`}\n`;
+    const line = `${this.format === "json" ? JSON.stringify(record) : `[trainagent] ${LABELS[level]}${indented(message)}`}\n`;
     const onOwnLine = (where: "stderr" | "file"): Buffer => {
       const bytes = Buffer.from(this.isMidLine[where] ? `\n${line}` : line);
       this.isMidLine[where] = false;
@@ -99,6 +101,9 @@ export class Output {
     else if (this.earlyLines.length < MAX_EARLY_LINES) this.earlyLines.push(line);
   }
 }
+
+/** No line of a message can pass for a new one, whatever a user's text has put there. */
+const indented = (message: string): string => message.replace(/\n(?! {2})/g, "\n  ");
 
 function areOneFile(...descriptors: [number, number]): boolean {
   const [a, b] = descriptors.map((each) => orUndefined(() => fstatSync(each)));

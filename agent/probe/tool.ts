@@ -1,7 +1,8 @@
 import { execa } from "execa";
 import { orUndefined } from "../base/errors.ts";
+import { safe } from "../base/safe.ts";
 import type { Env } from "../base/sourced.ts";
-import { formatDuration, lines, printable } from "../base/text.ts";
+import { formatDuration, lines } from "../base/text.ts";
 import { within } from "../base/waiting.ts";
 import { Disk } from "../settings/disk.ts";
 import { findProgram } from "./programs.ts";
@@ -72,6 +73,6 @@ export async function finishOrKill<T>(
 }
 
 export function describeFailure({ name, output, failure }: ToolRun): string {
-  const said = printable(lines(output).slice(0, 3).join(" | "));
+  const said = safe(lines(output).slice(0, 3).join(" | "));
   return `${name} ${failure ?? "listed no device in a known form"}${said && `: ${said}`}`;
 }

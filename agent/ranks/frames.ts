@@ -1,6 +1,6 @@
 // A worker's Python stack: reading it, and spelling its frames.
 import path from "node:path";
-import { printable } from "../base/text.ts";
+import { safe, type SafeText } from "../base/safe.ts";
 
 export const MAX_FRAMES = 24;
 export const MAX_FRAME_LENGTH = 160;
@@ -21,13 +21,13 @@ export function parseFaulthandler(dump: string): Frame[] {
 }
 
 /** `function (file:line)` for the innermost frames and the outermost, which are the script's own. */
-export function formatFrames(frames: readonly Frame[]): string[] {
+export function formatFrames(frames: readonly Frame[]): SafeText[] {
   const half = MAX_FRAMES / 2;
   const kept = frames.filter((_, at) => at < half || at >= frames.length - half);
   return kept.map(([name, file, line]) => {
     // Where Python is installed says nothing, and may differ from node to node.
     const short = file.replace(/^.*\/(site|dist)-packages\/|^.*\/lib\/(?=python[\d.]+\/)/, "");
-    return printable(`${name} (${short.slice(-100)}:${line})`, MAX_FRAME_LENGTH);
+    return safe(`${name} (${short.slice(-100)}:${line})`, MAX_FRAME_LENGTH);
   });
 }
 
@@ -39,12 +39,13 @@ export function partsOf(frames: readonly string[]): { name: string; file: string
   });
 }
 
-export function collectiveOf(frames: readonly string[]): string | undefined {
-  return partsOf(frames).findLast(({ file }) => file.endsWith("distributed_c10d.py"))?.name;
+export function collectiveOf(frames: readonly string[]): SafeText | undefined {
+  const frame = partsOf(frames).findLast(({ file }) => file.endsWith("distributed_c10d.py"));
+  return frame && safe(frame.name);
 }
 
 /** "read_sample at data.py:88", or "train.py:37" outside any function. */
-export function formatPlace([name, file, line]: Frame): string {
+export function formatPlace([name, file, line]: Frame): SafeText {
   const place = `${name === "<module>" ? "" : `${name} at `}${path.basename(file)}:${line}`;
-  return printable(place.replaceAll("\n", " "), MAX_FRAME_LENGTH - 3);
+  return safe(place, MAX_FRAME_LENGTH - 3);
 }

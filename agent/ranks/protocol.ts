@@ -4,9 +4,11 @@ import { notice, type Method } from "../rpc/requests.ts";
 import { count, line, list } from "../rpc/schemas.ts";
 import { formatPlace, MAX_FRAMES } from "./frames.ts";
 
+const id: v.GenericSchema<string> = line(32);
+
 export const activity = v.nullable(v.picklist(["loading", "compiling", "backward", "delegating"]));
 /** Each process group's id, and how many collectives the rank has entered there. Latest first. */
-export const groups = list(v.tuple([line(32), count]), 32);
+export const groups = list(v.tuple([id, count]), 32);
 /** The oldest collective that has not completed, as PyTorch's flight recorder names it. */
 export const pending = v.nullable(v.object({ name: line(60), sizes: line(60) }));
 

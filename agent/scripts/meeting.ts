@@ -8,6 +8,7 @@ import { createHash } from "node:crypto";
 import * as v from "valibot";
 import type { Log } from "../base/log.ts";
 import { describeGroups, groupRanks, nameNodes } from "../base/rank-groups.ts";
+import { safe, type SafeText } from "../base/safe.ts";
 import { formatDuration, range } from "../base/text.ts";
 import { deferred, pause, within } from "../base/waiting.ts";
 import { RETRY_MS } from "../peers/dial.ts";
@@ -145,12 +146,12 @@ function compare({ answers, silentNodes }: Gathered<Launch | null>): Outcome {
     (node) => answers.get(node) ?? undefined,
   );
   const missing = byNode.flatMap((each, node) => (each ? [] : node));
-  const differences = (read: (each: Launch) => string): string | null => {
+  const differences = (read: (each: Launch) => string): SafeText | null => {
     const groups = groupRanks(byNode.map((each) => each && read(each)));
-    return groups.length > 1 ? describeGroups(groups) : null;
+    return groups.length > 1 ? safe(describeGroups(groups), 1000) : null;
   };
   return {
-    missing: missing.length > 0 ? nameNodes(missing) : null,
+    missing: missing.length > 0 ? safe(nameNodes(missing)) : null,
     willNeverCome: missing.length > silentNodes.length,
     isCertain:
       byNode.every((each) => each?.isAlone) ||

@@ -1,7 +1,6 @@
 import { withFix } from "../base/errors.ts";
-import { hideSecrets } from "../base/secrets.ts";
+import { safe } from "../base/safe.ts";
 import type { Sourced } from "../base/sourced.ts";
-import { printable } from "../base/text.ts";
 
 const REFERENCE = /\$\(\w+\)|\$\{\w+[^}]{0,100}\}/;
 
@@ -21,7 +20,7 @@ export function badValue(
   expected: string,
   fix = `make it ${expected}`,
 ): string {
-  const seen = `${at ?? source} is ${printable(hideSecrets(JSON.stringify(value).slice(0, 1000)), 120)}`;
+  const seen = `${at ?? source} is ${safe(JSON.stringify(value).slice(0, 1000), 120)}`;
   const reference = unexpandedIn(value);
   return reference
     ? withFix(`${seen}, which was not expanded`, howToExpand(reference))

@@ -1,6 +1,5 @@
 import { withFix } from "../base/errors.ts";
 import { info, warning, type Note } from "../base/log.ts";
-import { hideSecrets } from "../base/secrets.ts";
 import {
   byDefault,
   describe,
@@ -163,7 +162,7 @@ function resolveSettings(
     }
     for (const loser of overruled) {
       const [won, lost] = [winner, loser].map((each) =>
-        key === "command" ? each.source : hideSecrets(describe(each)),
+        key === "command" ? each.source : describe(each),
       );
       if (loser.precedence === winner.precedence) {
         problems[key] = withFix(

@@ -1,6 +1,7 @@
 // What node 0 has concluded from the samples. Every node shows the same.
 import * as v from "valibot";
 import { info, warning, type Note } from "../base/log.ts";
+import { safe } from "../base/safe.ts";
 import { formatDuration } from "../base/text.ts";
 import { count, line, list } from "../rpc/schemas.ts";
 import { place } from "./samples.ts";
@@ -29,7 +30,10 @@ export function stallFinding(standstill: Standstill): StallFinding {
     awaitedRanks: awaitedRanks(standstill)
       .slice(0, MAX_AWAITED_RANKS)
       .map(({ rank }) => rank),
-    message: `stalled for ${formatDuration(1000 * seconds)}: ${describeStandstill(standstill)}`,
+    message: safe(
+      `stalled for ${formatDuration(1000 * seconds)}: ${describeStandstill(standstill)}`,
+      MAX_MESSAGE_LENGTH,
+    ),
   };
 }
 

@@ -1,4 +1,5 @@
 import { quantile, sum } from "../base/lists.ts";
+import type { SafeText } from "../base/safe.ts";
 import type { HookReport } from "../ranks/protocol.ts";
 import type { RankSample } from "./samples.ts";
 import type { Profile } from "./slow.ts";
@@ -14,7 +15,7 @@ interface Slice {
   collectivesAtStart: number;
   samples: number;
   waitingSamples: number;
-  profile: Map<string, number>;
+  profile: Map<SafeText, number>;
 }
 
 /** What one process's reports add up to: when it last advanced and moved, and how much it waits. */
@@ -45,7 +46,7 @@ export class History {
     if (open) addTo(open, report);
     const isDue = !open || now - open.startedAt >= SLICE_MS;
     if (!isDue || !hasAdvanced || report.collectives === 0) return;
-    const counts = { samples: 0, waitingSamples: 0, profile: new Map<string, number>() };
+    const counts = { samples: 0, waitingSamples: 0, profile: new Map<SafeText, number>() };
     slices.push({ startedAt: now, collectivesAtStart: report.collectives, ...counts });
     if (slices.length > MAX_SLICES + 1) slices.shift();
   }
@@ -70,7 +71,7 @@ export class History {
   /** Each place's median share over the slices, so that one long pause does not count. */
   profile(): Profile {
     const slices = this.slices.slice(0, -1).filter(({ samples }) => samples > 0);
-    const shareOf = (place: string): number =>
+    const shareOf = (place: SafeText): number =>
       quantile(
         slices.map(({ profile, samples }) => Math.min(1, (profile.get(place) ?? 0) / samples)),
         0.5,

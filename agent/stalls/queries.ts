@@ -1,7 +1,7 @@
 // The questions about the job's ranks that `status`, `top` and `stacks` ask, from any pod.
 import * as v from "valibot";
 import type { Query } from "../peers/gather.ts";
-import { count, line, list } from "../rpc/schemas.ts";
+import { count, line, list, name } from "../rpc/schemas.ts";
 import {
   frames,
   MAX_RANKS_PER_NODE,
@@ -23,7 +23,7 @@ const rankRow = v.object({
   collectives: count,
   waitShare: v.nullable(share),
   place,
-  state: line(20),
+  state: name,
   /** Collectives a second. */
   pace: v.nullable(v.number()),
   /** These two are known only if the devices were asked for, and a vendor's tool gives them. */
@@ -50,7 +50,7 @@ const jobStacks = v.object({
       count,
       nodes: line(Infinity),
       isAwaited: v.boolean(),
-      state: line(20),
+      state: name,
       place,
       frames,
     }),

@@ -1,5 +1,6 @@
 import { closeSync, constants, openSync, readSync } from "node:fs";
 import { orUndefined } from "../base/errors.ts";
+import type { SafeText } from "../base/safe.ts";
 import { pause } from "../base/waiting.ts";
 import type { Process } from "../os/process-table.ts";
 import { WorkMeter } from "../os/work-meter.ts";
@@ -47,12 +48,12 @@ export class SampledProcess {
     );
   }
 
-  get frames(): string[] {
+  get frames(): SafeText[] {
     const dumped = this.silence?.frames ?? [];
     return formatFrames(dumped.length > 0 ? dumped : (this.history.latest?.frames ?? []));
   }
 
-  get place(): string | null {
+  get place(): SafeText | null {
     const dumped = this.silence?.frames ?? [];
     const own = dumped.find(([, file]) => isOwnFile(file)) ?? dumped[0];
     return own ? formatPlace(own) : (this.history.latest?.place ?? null);

@@ -1,6 +1,7 @@
 // A slow rank is the one that waits least: while it works, the others wait for it.
+import { safe, type SafeText } from "../base/safe.ts";
 import { splitIntoWorlds, type RankSample } from "./samples.ts";
-import { nameRanksOn, where } from "./wording.ts";
+import { MAX_MESSAGE_LENGTH, nameRanksOn, where } from "./wording.ts";
 
 /** A rank that is 20% slower waits 13 to 17 points less than the others, and one at 5% up to 5. */
 const GAP_TO_NAME = 0.1;
@@ -14,7 +15,7 @@ const MANY_RANKS = 16;
 const SPREADS_TO_NAME = 8;
 
 /** For each place, the share of a rank's time in which it worked there. */
-export type Profile = [place: string, share: number][];
+export type Profile = [place: SafeText, share: number][];
 
 export interface SlowRank {
   slow: RankSample;
@@ -50,17 +51,17 @@ export function findSlowRanks(
 }
 
 /** The place at which the slow rank's share most exceeds the usual rank's. */
-export function findExtraTime(slow: Profile, usual: Profile): string | null {
+export function findExtraTime(slow: Profile, usual: Profile): SafeText | null {
   const usualShares = new Map(usual);
   const extra = ([place, share]: Profile[number]): number => share - (usualShares.get(place) ?? 0);
   const [first] = slow.toSorted((a, b) => extra(b) - extra(a));
   return first && extra(first) > 0 ? first[0] : null;
 }
 
-export function describeSlowRank({ slow, usual }: SlowRank, place: string | null): string {
+export function describeSlowRank({ slow, usual }: SlowRank, place: string | null): SafeText {
   const percent = ({ waitQuartiles }: RankSample): number =>
     Math.round(100 * (waitQuartiles?.[1] ?? 0));
   const waits = `it waits ${percent(slow)}% of the time, and the others ${percent(usual)}%`;
   const extra = place ? `; its extra time is spent ${where(place)}` : "";
-  return `${nameRanksOn([slow], true)} is slow: ${waits}${extra}`;
+  return safe(`${nameRanksOn([slow], true)} is slow: ${waits}${extra}`, MAX_MESSAGE_LENGTH);
 }

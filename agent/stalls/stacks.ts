@@ -1,6 +1,7 @@
 // The whole job's stacks, with equal ones grouped, and their wording.
 import path from "node:path";
 import { groupBy } from "../base/lists.ts";
+import { safe, type SafeText } from "../base/safe.ts";
 import { formatRanges } from "../base/text.ts";
 import { collectiveOf, partsOf } from "../ranks/frames.ts";
 import type { NodeSamples, RankSample } from "./samples.ts";
@@ -11,17 +12,17 @@ const LIBRARY = /^(torch|deepspeed|accelerate|transformers|python[\d.]+)\/|^</;
 /** Ranks whose stacks are equal. */
 export interface StackGroup {
   /** Such as `0-6, 8`. */
-  ranks: string;
+  ranks: SafeText;
   count: number;
   /** Innermost first. */
-  frames: string[];
+  frames: SafeText[];
 }
 
 export interface JobStack extends StackGroup {
-  nodes: string;
+  nodes: SafeText;
   isAwaited: boolean;
   state: RankSample["state"];
-  place: string | null;
+  place: SafeText | null;
 }
 
 /** The awaited ranks come first, then the rarer stacks, and then those that do not wait. */
@@ -45,9 +46,9 @@ export function groupJobStacks(
   return groupBy(ranks, ({ text }) => text)
     .flatMap((alike) => groupBy(alike, (each) => `${each.isAwaited} ${each.sample.state}`))
     .map((alike) => ({
-      ranks: formatRanges(alike.map(({ sample }) => sample.rank)),
+      ranks: safe(formatRanges(alike.map(({ sample }) => sample.rank)), Infinity),
       count: alike.length,
-      nodes: formatRanges(alike.map(({ sample }) => sample.nodeRank)),
+      nodes: safe(formatRanges(alike.map(({ sample }) => sample.nodeRank)), Infinity),
       isAwaited: alike[0].isAwaited,
       state: alike[0].sample.state,
       place: alike[0].sample.place,
@@ -85,7 +86,7 @@ export function describeGroup(group: StackGroup): string {
 }
 
 /** The innermost frames, and the script's own line that led there. */
-export function keyFrames(frames: readonly string[]): string[] {
+export function keyFrames(frames: readonly SafeText[]): SafeText[] {
   const own = partsOf(frames).findIndex(({ file }) => !LIBRARY.test(file));
   return frames.filter((_, index) => index < 3 || index === own);
 }

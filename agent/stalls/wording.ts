@@ -1,6 +1,7 @@
 // Words a standstill in one line, however many ranks there are.
 import { groupBy } from "../base/lists.ts";
-import { formatRanges, printable } from "../base/text.ts";
+import { safe, type SafeText } from "../base/safe.ts";
+import { formatRanges } from "../base/text.ts";
 import type { RankSample } from "./samples.ts";
 import { collectiveName, sizesToCompare, type Standstill, type Waiter } from "./standstill.ts";
 
@@ -10,7 +11,7 @@ const MAX_RANGES_LENGTH = 60;
 export const MAX_MESSAGE_LENGTH = 2000;
 
 /** "ranks 0-2 wait in all_reduce #57 at train.py:37; rank 3 (node 1) has not entered it, and ..." */
-export function describeStandstill({ kind, waiters, culprits }: Standstill): string {
+export function describeStandstill({ kind, waiters, culprits }: Standstill): SafeText {
   const isMismatch = kind === "mismatch";
   const waiting = describeKinds(waiters, isMismatch, (each) => describeWait(each, isMismatch));
   const isOneWait = new Set(waiters.map(collectiveName)).size === 1;
@@ -27,14 +28,14 @@ export function describeStandstill({ kind, waiters, culprits }: Standstill): str
       ...describeKinds(culprits, false, describePosition),
     ],
   };
-  return printable([...waiting, ...parts[kind]()].join("; "), MAX_MESSAGE_LENGTH - 100);
+  return safe([...waiting, ...parts[kind]()].join("; "), MAX_MESSAGE_LENGTH - 100);
 }
 
 /** "rank 3 (node 1)", or without the node "ranks 0-2" */
 export function nameRanksOn(ranks: readonly RankSample[], withNodes: boolean): string {
   const name = (noun: string, key: "rank" | "nodeRank"): string => {
     const numbers = ranks.map((each) => each[key]);
-    const ranges = printable(formatRanges(numbers), MAX_RANGES_LENGTH);
+    const ranges = safe(formatRanges(numbers), MAX_RANGES_LENGTH);
     return `${noun}${new Set(numbers).size > 1 ? "s" : ""} ${ranges}`;
   };
   const who = name("rank", "rank");

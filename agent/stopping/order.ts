@@ -11,7 +11,8 @@
 // Whatever is left when the grace is over gets SIGKILL.
 import { asAgentError, withFix } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
-import { formatDuration, plural, printable } from "../base/text.ts";
+import { safe } from "../base/safe.ts";
+import { formatDuration, plural } from "../base/text.ts";
 import { pause, POLL_COST_FACTOR, pollWhile } from "../base/waiting.ts";
 import { isPrompt } from "../launchers/command.ts";
 import { ancestorsOf, type Process, type ProcessTable } from "../os/process-table.ts";
@@ -77,7 +78,7 @@ export async function stopDescendants(options: StopOptions): Promise<void> {
     if (stuck.length === 0) return;
     // The next attempt must not take them for its own workers.
     table.disown(stuck);
-    const pids = printable(stuck.map(({ pid }) => pid).join(", "), 100);
+    const pids = safe(stuck.map(({ pid }) => pid).join(", "), 100);
     log.warning(
       withFix(
         `${plural(stuck.length, "process")} did not die of SIGKILL (pid ${pids}), and may still hold devices`,

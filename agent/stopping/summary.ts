@@ -1,6 +1,7 @@
 // What came of the grace. It is worded here, once, so that all nodes print the same text.
 import { groupBy } from "../base/lists.ts";
-import { formatRuns, joinRuns, lines, printable, range, type Run } from "../base/text.ts";
+import { safe, type SafeText } from "../base/safe.ts";
+import { formatRuns, joinRuns, lines, range, type Run } from "../base/text.ts";
 import { findSignature, matchSignature } from "../blame/signatures.ts";
 
 export const OUTCOMES = ["exited", "unhandled", "failed", "killed"] as const;
@@ -8,34 +9,37 @@ export const MAX_STOP_GROUPS = 16;
 export const MAX_RUNS = 4096;
 export const MAX_PATHS = 64;
 export const MAX_DETAIL_LENGTH = 300;
+export const MAX_PATH_LENGTH = 4096;
 const MAX_SHOWN = 8;
 
 interface Outcome {
   outcome: (typeof OUTCOMES)[number];
   /** For `failed` the error, and for `unhandled` the folder of a save that it finished first. */
-  detail: string | null;
+  detail: SafeText | null;
 }
 
-export interface WorkerOutcome extends Outcome {
+export interface WorkerOutcome extends Pick<Outcome, "outcome"> {
   rank: number;
+  detail: string | null;
   unfinishedWrites: string[];
 }
 
 /** Workers that fared alike are one group, so that a large job's summary is a small message. */
 export interface StopSummary {
   groups: (Outcome & { runs: Run[] })[];
-  unfinishedWrites: string[];
+  unfinishedWrites: SafeText[];
 }
 
 export function summarizeStop(
-  workers: readonly (Outcome & { rank: number })[],
-  unfinishedWrites: string[],
+  workers: readonly Omit<WorkerOutcome, "unfinishedWrites">[],
+  paths: string[],
 ): StopSummary {
   const groups = workers.map(({ rank, outcome, detail }) => ({
     outcome,
-    detail,
+    detail: detail === null ? null : safe(detail, MAX_DETAIL_LENGTH - 3),
     runs: [[rank, rank] satisfies Run],
   }));
+  const unfinishedWrites = paths.map((each) => safe(each, MAX_PATH_LENGTH));
   return mergeStops([{ groups, unfinishedWrites }]);
 }
 
@@ -72,11 +76,11 @@ export function lastErrorLine(text: string): string | undefined {
   const line = lines(text).findLast(isError);
   const signature = findSignature(matchSignature(line ? [line] : []));
   if (signature?.isSecondary) return signature.meaning;
-  return line && printable(line.replace(/^\[\w+\]:? ?/, ""), MAX_DETAIL_LENGTH - 3);
+  return line?.replace(/^\[\w+\]:? ?/, "");
 }
 
 export function describeStop({ groups, unfinishedWrites }: StopSummary): string {
-  const paths = unfinishedWrites.slice(0, MAX_SHOWN).map((each) => printable(each, 1000));
+  const paths = unfinishedWrites.slice(0, MAX_SHOWN).map((each) => safe(each, 1000));
   const more = unfinishedWrites.length - paths.length;
   const hasKilled = groups.some(({ outcome }) => outcome === "killed");
   const hasSavedNothing = groups.every(({ outcome, detail }) => outcome === "unhandled" && !detail);

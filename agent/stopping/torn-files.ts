@@ -1,6 +1,6 @@
 // Whether a failure comes from a file that an earlier stop left half written.
 import path from "node:path";
-import { printable } from "../base/text.ts";
+import { safe } from "../base/safe.ts";
 
 /** What readers of checkpoints say of a file that ends early. Most of them don't say which file. */
 const TRUNCATED =
@@ -46,7 +46,7 @@ export function findTornFiles(
 
 export function describeTornFiles({ paths, isNamed }: TornFiles): string {
   const [first = ""] = paths;
-  const which = printable(first, 1000) + (paths.length > 1 ? ` and ${paths.length - 1} more` : "");
+  const which = safe(first, 1000) + (paths.length > 1 ? ` and ${paths.length - 1} more` : "");
   return (
     `this attempt ${isNamed ? "failed" : "may have failed"} on a checkpoint that an earlier stop left half written: ${which}\n` +
     "  fix: move that checkpoint aside, so that the script resumes from the one before; --before-restart can do that"

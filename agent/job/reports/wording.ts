@@ -1,5 +1,6 @@
 // The text of `trainagent report`.
-import { formatDuration, formatRanges, plural, printable } from "../../base/text.ts";
+import { safeLines } from "../../base/safe.ts";
+import { formatDuration, formatRanges, plural } from "../../base/text.ts";
 import { describeStop, summarizeStop } from "../../stopping/summary.ts";
 import type { Attempt, Story } from "./story.ts";
 
@@ -14,7 +15,7 @@ export function describeStory(story: Story): string {
     return `The last error in ${files.slice(0, MAX_FILES).join(", ")}${more}:\n${indent(message)}`;
   });
   const paragraphs = [overview(story), ...story.attempts.map(describeAttempt), ...errors];
-  return `${printable(paragraphs.join("\n\n"), Infinity)}\n`;
+  return `${safeLines(paragraphs.join("\n\n"))}\n`;
 }
 
 function overview({ outcome, seconds, lostSeconds, attempts }: Story): string {

@@ -2,10 +2,10 @@
 import { existsSync, writeFileSync } from "node:fs";
 import { readdir, rename, stat, writeFile } from "node:fs/promises";
 import path from "node:path";
-
 import { orUndefined, reasonOf } from "../../base/errors.ts";
 import { makeFolders } from "../../base/folders.ts";
 import type { Log } from "../../base/log.ts";
+import { safeLines } from "../../base/safe.ts";
 import { within } from "../../base/waiting.ts";
 import { exitCodeOf, type Cause } from "../../blame/cause.ts";
 import { adviceFor, headline, signalName } from "../../blame/wording.ts";
@@ -104,7 +104,7 @@ export async function readUnfinishedWrites(folder: string, nodeRank: number): Pr
 /** `kubectl describe pod` shows it. Kubernetes makes the file; elsewhere there is none to write. */
 export function writeTerminationLog(text: string, root = "/"): void {
   const file = path.join(root, "dev/termination-log");
-  const bytes = Buffer.from(`${text}\n`).subarray(0, TERMINATION_LOG_BYTES);
+  const bytes = Buffer.from(`${safeLines(text)}\n`).subarray(0, TERMINATION_LOG_BYTES);
   const whole = new TextDecoder().decode(bytes, { stream: true });
   if (existsSync(file)) orUndefined(() => writeFileSync(file, whole));
 }

@@ -10,6 +10,7 @@ import { nodeSamples } from "../../stalls/samples.ts";
 import { MAX_MESSAGE_LENGTH } from "../../stalls/wording.ts";
 import {
   MAX_DETAIL_LENGTH,
+  MAX_PATH_LENGTH,
   MAX_PATHS,
   MAX_RUNS,
   MAX_STOP_GROUPS,
@@ -18,13 +19,12 @@ import {
 } from "../../stopping/summary.ts";
 
 const MAX_RANKS = 2 ** 20;
-const MAX_PATH_LENGTH = 4096;
 
 const frames = list(line(MAX_FRAME_LENGTH), MAX_FRAMES);
 const message = line(MAX_MESSAGE_LENGTH);
 const node = { nodeRank: count, nodeName: name };
 
-const cause: v.GenericSchema<Cause> = v.variant("kind", [
+const cause: v.GenericSchema<unknown, Cause> = v.variant("kind", [
   v.object({
     kind: v.literal("failed"),
     ...node,
@@ -48,7 +48,7 @@ const cause: v.GenericSchema<Cause> = v.variant("kind", [
   }),
 ]);
 
-const stop: v.GenericSchema<StopSummary> = v.pipe(
+const stop: v.GenericSchema<unknown, StopSummary> = v.pipe(
   v.object({
     groups: list(
       v.object({

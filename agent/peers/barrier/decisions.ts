@@ -1,9 +1,10 @@
 // Every way in which a barrier ends badly is worded here, once, and all nodes print the same text.
 import { withFix } from "../../base/errors.ts";
 import { describeGroups, groupRanks, type Group } from "../../base/rank-groups.ts";
+import { safeLines } from "../../base/safe.ts";
 import { formatDuration, plural, range } from "../../base/text.ts";
 import type { Symptom } from "../../checks/barrier-hints.ts";
-import type { End, Hello, BarrierContext } from "./messages.ts";
+import type { BarrierContext, End, Hello } from "./messages.ts";
 
 const MAX_NAMED = 4;
 
@@ -12,7 +13,11 @@ export interface Peer extends Hello {
   address?: string;
 }
 
-const end = (reason: End["reason"], text: string): End => ({ type: "end", reason, text });
+const end = (reason: End["reason"], text: string): End => ({
+  type: "end",
+  reason,
+  text: safeLines(text),
+});
 const disagreement = (problem: string, fix: string): End =>
   end("disagreement", withFix(problem, fix));
 

@@ -13,8 +13,9 @@ export const HEARTBEAT_MS = 5000;
 const MAX_FACTS = 64;
 export const MAX_WARNINGS = 8;
 
+const fact = (limit: number): v.GenericSchema<string> => line(limit);
 /** What is compared across nodes. */
-export const facts = v.pipe(v.record(line(100), line(250)), v.maxEntries(MAX_FACTS));
+export const facts = v.pipe(v.record(fact(100), fact(250)), v.maxEntries(MAX_FACTS));
 
 const identity = v.object({
   job: v.nullable(name),

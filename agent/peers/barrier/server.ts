@@ -8,9 +8,10 @@
 //     <------------------ go  |  go ----------------->     the links stay open
 //
 // A conflict, a failed node or the time-out sends `end` in the place of `go`, to latecomers too.
-import { greatest } from "../../base/lists.ts";
 import { isIP } from "node:net";
 import { reasonOf, usageError, withFix } from "../../base/errors.ts";
+import { greatest } from "../../base/lists.ts";
+import { safeLines } from "../../base/safe.ts";
 import { aborted, deferred, pause, within } from "../../base/waiting.ts";
 import { RETRY_MS } from "../dial.ts";
 import { MasterResolver } from "../dns/resolver.ts";
@@ -32,9 +33,9 @@ import {
   HEARTBEAT_MS,
   MAX_WARNINGS,
   readHello,
-  type End,
   type BarrierContext,
   type BarrierDecision,
+  type End,
 } from "./messages.ts";
 import { MissingNodes } from "./missing.ts";
 import { Roster } from "./roster.ts";
@@ -120,7 +121,7 @@ export class BarrierServer {
       leaderName: hello.name,
       isDnsBehind: peers.some(({ isDnsBehind }) => isDnsBehind),
       reconnect: this.links.reconnect,
-      warnings: warnings.slice(0, MAX_WARNINGS),
+      warnings: warnings.slice(0, MAX_WARNINGS).map((each) => safeLines(each)),
     };
   }
 

@@ -1,4 +1,5 @@
-import { lines, printable } from "../../base/text.ts";
+import { safe } from "../../base/safe.ts";
+import { lines } from "../../base/text.ts";
 import type { ToolRun } from "../tool.ts";
 import {
   deviceAt,
@@ -99,6 +100,6 @@ function holdersOf(
   return rows.flatMap((row) => {
     const [, onCard, onChip = chip, pid, name = "", megabytes] = PROCESS_ROW.exec(row) ?? [];
     if (onCard !== card || onChip !== chip) return [];
-    return [{ pid: Number(pid), name: printable(name.trim()), megabytes: Number(megabytes) }];
+    return [{ pid: Number(pid), name: safe(name.trim()), megabytes: Number(megabytes) }];
   });
 }

@@ -1,4 +1,5 @@
-import { lines, printable } from "../../base/text.ts";
+import { safe } from "../../base/safe.ts";
+import { lines } from "../../base/text.ts";
 import { describeFailure, type ToolRun } from "../tool.ts";
 import {
   deviceAt,
@@ -106,7 +107,7 @@ function readNvidiaSmi(query: ToolRun, list: ToolRun): Reading {
 
   const lost = lines(`${query.output}\n${list.output}`).find((line) => LOST_GPU.test(line));
   const faults = rows.flatMap(rowFaults);
-  if (lost) faults.push({ fatal: true, text: printable(lost) });
+  if (lost) faults.push({ fatal: true, text: safe(lost) });
   else if (query.exitCode === CORRUPT_INFOROM)
     faults.push({ fatal: false, text: "corrupt infoROM" });
   else if (query.failure) {

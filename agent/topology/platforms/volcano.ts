@@ -1,6 +1,6 @@
 import { withFix } from "../../base/errors.ts";
+import { safe } from "../../base/safe.ts";
 import { describe, sourced, type Sourced } from "../../base/sourced.ts";
-import { printable } from "../../base/text.ts";
 import { VOLCANO_FOLDER } from "../../probe/container.ts";
 import { splitList } from "../../settings/values.ts";
 import { listedHosts, type Platform } from "../platform.ts";
@@ -55,7 +55,7 @@ export function explainExtraTasks(
   const sizes = [...tasks].map(([task, hosts]) => `${task.toLowerCase()} x${hosts.value.length}`);
   return {
     problem: `WORLD_SIZE=${nodeCount.value} counts more pods than master and worker have, so the job waits for other tasks too (${sizes.join(", ")})`,
-    fix: `if only those two train, set --hosts to their pods: ${printable(training.join(","))}`,
+    fix: `if only those two train, set --hosts to their pods: ${safe(training.join(","))}`,
   };
 }
 
