@@ -49,6 +49,7 @@ export class RankTable extends EventEmitter<Events> {
   private lastScan: Moment = { at: performance.now() };
   private changedAt = performance.now();
   private nextScan: NodeJS.Timeout | undefined;
+  private nextScanAt = Infinity;
   private isScanning = true;
 
   constructor(
@@ -252,8 +253,10 @@ export class RankTable extends EventEmitter<Events> {
   }
 
   private expectChanges(): void {
+    // A stream of changes must not put off a scan that is about to come.
+    const isScanNear = this.nextScanAt - performance.now() <= MIN_SCAN_INTERVAL_MS;
     this.changedAt = performance.now();
-    this.scheduleScan();
+    if (!isScanNear) this.scheduleScan();
   }
 
   private scheduleScan(): void {
@@ -268,6 +271,8 @@ export class RankTable extends EventEmitter<Events> {
       this.scan();
       this.scheduleScan();
     };
-    this.nextScan = setTimeout(scan, Math.max(delayMs, MIN_SCAN_INTERVAL_MS));
+    const waitMs = Math.max(delayMs, MIN_SCAN_INTERVAL_MS);
+    this.nextScanAt = performance.now() + waitMs;
+    this.nextScan = setTimeout(scan, waitMs);
   }
 }
