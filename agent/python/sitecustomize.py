@@ -8,7 +8,12 @@ import sys
 
 if sys.version_info >= (3, 8):
     try:
-        import _trainagent
+        # Compiling it would be most of what the hook costs a short Python. The folder is our own.
+        _saved, sys.dont_write_bytecode = sys.dont_write_bytecode, False
+        try:
+            import _trainagent
+        finally:
+            sys.dont_write_bytecode = _saved
 
         _trainagent.install()
     except Exception:

@@ -22,7 +22,7 @@ const identity = v.object({
   worldSize: v.nullable(count),
   /** True if the rank comes from a process group, and false if from the environment. */
   hasGroup: v.boolean(),
-  /** The hook's thread, and the pipe into which SIGURG makes faulthandler write the stacks. */
+  /** The hook's thread, and the pipe into which a signal makes faulthandler write the stacks. */
   dump: v.nullable(v.object({ threadId: count, descriptor: count, inode: count })),
 });
 export type HookIdentity = v.InferOutput<typeof identity>;
@@ -69,4 +69,12 @@ export const WORKER_REPORT: Method<null, HookReport> = {
   params: v.null(),
   result: report,
   timeoutMs: 3_600_000,
+};
+
+/** True if it has raised an uncaught exception, and none of its threads saves or serves. */
+export const WORKER_LINGERS: Method<null, boolean> = {
+  name: "worker-lingers",
+  params: v.null(),
+  result: v.boolean(),
+  timeoutMs: 1000,
 };

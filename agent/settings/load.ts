@@ -42,6 +42,8 @@ export const EXPORTED = {
   launchers: "TRAINAGENT_LAUNCHERS",
   /** Tells the hook that every Python may be asked for its stack, as after a hang. */
   allStacks: "TRAINAGENT_ALL_STACKS",
+  /** Set by the hook in a worker, so that its children know that they are none. */
+  worker: "TRAINAGENT_WORKER",
   /** PYTHONPATH as it was before the hook was added. */
   pythonPath: "TRAINAGENT_PYTHONPATH",
 } as const;

@@ -19,6 +19,8 @@ import type { RankSample } from "./samples.ts";
 
 /** A hook that has not answered for this long can't get the GIL. */
 const SILENT_MS = 3000;
+/** The hook offers a dump only while the handler of this signal is its own. */
+const DUMP_SIGNAL = "SIGSTKFLT";
 const DUMP_MS = 200;
 const PIPE_BYTES = 65_536;
 
@@ -98,8 +100,8 @@ export class SampledProcess {
     const silence = (this.silence = { isStopped: process.isStopped(), frames: [] as Frame[] });
     if (silence.isStopped || process.link(`fd/${dump.descriptor}`) !== `pipe:[${dump.inode}]`)
       return;
-    if (!process.handles("SIGURG")) return;
-    process.send("SIGURG", dump.threadId);
+    if (!process.handles(DUMP_SIGNAL)) return;
+    process.send(DUMP_SIGNAL, dump.threadId);
     await pause(DUMP_MS);
     silence.frames = parseFaulthandler(readPipe(process.pid, dump.descriptor) ?? "");
   }

@@ -1,8 +1,16 @@
 import type { Log } from "../base/log.ts";
 import { pause } from "../base/waiting.ts";
-import { descendantsOf, type ProcessTable } from "../os/process-table.ts";
+import {
+  ancestorsOf,
+  areRelated,
+  descendantsOf,
+  type Process,
+  type ProcessTable,
+} from "../os/process-table.ts";
 import { WorkMeter } from "../os/work-meter.ts";
-import type { Member } from "../ranks/member.ts";
+import { isLogCopier } from "../ranks/guess.ts";
+import { isProven, type Member } from "../ranks/member.ts";
+import { WORKER_LINGERS } from "../ranks/protocol.ts";
 import type { RankTable } from "../ranks/table.ts";
 
 const LOOK_MS = 1000;
@@ -19,25 +27,42 @@ export interface LingeringOptions {
 
 /**
  * Kills a rank that has raised an uncaught exception and then lingers, as JAX's does for five
- * minutes. One that writes may be saving in `atexit`, and is waited for as long as it does.
+ * minutes. One that saves, serves or writes is waited for as long as it does.
  */
 export async function killIfLingering(member: Member, options: LingeringOptions): Promise<void> {
   const { ranks, table, graceMs, signal, log } = options;
   const meter = new WorkMeter();
-  for (let looks = 1, quietLooks = 0; quietLooks < QUIET_LOOKS; looks++) {
+  for (let looks = 1, quietLooks = 0; ; looks++) {
     await pause(LOOK_MS, signal);
-    const process = signal.aborted ? undefined : table.read().find(({ pid }) => pid === member.pid);
+    const isIdle = await saysItIsIdle(member);
+    const tree = signal.aborted ? [] : table.read();
+    const process = tree.find(({ pid }) => pid === member.pid);
     if (!process) return;
     const work = meter.measure(process, descendantsOf(process), looks * LOOK_MS);
     // A wait for a device spins, and the traffic may be another's, so these count only within the grace.
     const mayBeBusy = work.computes || work.childComputes || work.maySend;
     const isBusy = work.usesDisk || work.childWrites || (mayBeBusy && looks * LOOK_MS < graceMs);
-    quietLooks = isBusy ? 0 : quietLooks + 1;
+    quietLooks = isBusy || !isIdle ? 0 : quietLooks + 1;
+    if (looks < QUIET_LOOKS) continue;
+
+    const trainer = ranks.training(tree).find((each) => each.member === member);
+    if (!trainer || !(isProven(member) || runsAlone(process, tree, ranks))) return;
+    if (quietLooks < QUIET_LOOKS) continue;
+    const who = member.isTold ? `rank ${trainer.rank}` : `process ${member.pid}`;
+    log.warning(`${who} raised an exception and has not exited, so it is killed`);
+    member.hasLingered = true;
+    return process.send("SIGKILL");
   }
-  const trainer = ranks.training(table.read()).find((each) => each.member === member);
-  if (!trainer) return;
-  const who = member.isTold ? `rank ${trainer.rank}` : `process ${member.pid}`;
-  log.warning(`${who} raised an exception and has not exited, so it is killed`);
-  member.hasLingered = true;
-  trainer.process.send("SIGKILL");
+}
+
+/** No answer is no proof: the process may have become another program. */
+async function saysItIsIdle({ scriptEnd, endpoint }: Member): Promise<boolean> {
+  return scriptEnd !== undefined || (await endpoint?.request(WORKER_LINGERS, null)) === true;
+}
+
+/** A rank that is only guessed or inherited may be a server's. It is not, if nothing else could train. */
+function runsAlone(process: Process, tree: readonly Process[], ranks: RankTable): boolean {
+  const worker = ancestorsOf(process).find(({ pid }) => ranks.get(pid)?.role === "worker");
+  const others = worker ? descendantsOf(worker) : tree;
+  return others.every((each) => areRelated(each, [process]) || isLogCopier(each));
 }

@@ -94,6 +94,58 @@ test("a PyTorch that the hook does not know is no error", async () => {
   expect(await job.done).toMatchObject({ code: 0, stderr: "" });
 });
 
+test.for(["fork", "spawn"])(
+  "a loader's workers that %s starts connect only while their rank waits, and only a few",
+  async (method) => {
+    const cwd = folder({
+      "torch/__init__.py": "",
+      "torch/distributed.py": "",
+      "torch/utils/data/__init__.py": "def fetch(): input()",
+      "train.py": `import multiprocessing, os, signal, time, torch.distributed
+from torch.utils.data import fetch
+def decode(started):
+    started.release()
+    signal.pause()
+def connections():
+    name = "trainagent-job-" + os.environ["TRAINAGENT_SOCKET_KEY"].split(".")[0] + "."
+    return sum(name in line for line in open("/proc/net/unix")) - 1
+if __name__ == "__main__":
+    context = multiprocessing.get_context("${method}")
+    started = context.Semaphore(0)
+    for _ in range(12):
+        context.Process(target=decode, args=(started,), daemon=True).start()
+        started.acquire()
+    print("before", connections(), flush=True)
+    fetch()
+    print("while", connections(), flush=True)
+    while connections() > 1: time.sleep(0.1)`,
+    });
+    const job = startAgent(["--skip-check=all", "--launcher", "direct", "train.py"], { cwd });
+    expect((await job.printed("before (\\d+)"))[1]).toBe("1");
+    await untilItShows(job, "stacks", /decode \(.*train\.py:5/);
+    job.child.stdin.end("\n");
+    expect(Number((await job.printed("while (\\d+)"))[1])).toBeLessThanOrEqual(9);
+    expect((await job.done).code).toBe(0);
+  },
+);
+
+test("the stack of a worker that holds the GIL is read without the script's SIGURG handler", async () => {
+  const cwd = folder({
+    "train.py": `import ctypes, signal, sys
+signal.signal(signal.SIGURG, lambda *_: print("signalled"))
+input()
+ctypes.PyDLL(None).getchar()`,
+  });
+  const job = startAgent(["--quiet", "--skip-check=all", "--launcher", "direct", "train.py"], {
+    cwd,
+  });
+  await untilItShows(job, "stacks", /train\.py:3/);
+  job.child.stdin.write("\n");
+  await untilItShows(job, "stacks", /train\.py:4/);
+  job.child.stdin.end("\n");
+  expect(await job.done).toMatchObject({ code: 0, stdout: "" });
+});
+
 const REQUEST = `${JSON.stringify({ type: "request", id: 1, method: "worker-report", params: null })}\n`;
 
 test.for([

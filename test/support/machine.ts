@@ -21,6 +21,7 @@ export const launcherEnv = (name) => ({
 });
 
 export const pythonOf = (version) => `${launchers}/python-${version}/bin/python`;
+export const TORCH_FOR_DEBIAN = `${launchers}/torch-3.11/lib`;
 export const OLD_GLIBC = `${launchers}/glibc-2.17/x86_64-conda-linux-gnu/sysroot/lib64`;
 export const MUSL = "/lib/ld-musl-x86_64.so.1";
 export const COREDNS = `${launchers}/coredns/bin/coredns`;
@@ -41,6 +42,11 @@ const NEEDS = {
     isMet: () => ["3.8", "3.11", "newest"].every((version) => existsSync(pythonOf(version))),
     remedy:
       "Python 3.8, 3.11 and the newest: run test/support/install-launchers.sh (needs micromamba)",
+  },
+  "cpython-tests": {
+    isMet: () => ["/usr/lib/python3.11/test/test_gc.py", TORCH_FOR_DEBIAN].every(existsSync),
+    remedy:
+      "CPython's tests: install libpython3.11-testsuite, and run test/support/install-launchers.sh",
   },
   compiler: {
     isMet: () => works("g++", "--version"),

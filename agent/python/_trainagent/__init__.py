@@ -1,68 +1,72 @@
 """trainagent's worker hook: it tells the agent who this process is, where it is and how it ended.
 
-It uses the standard library only. Apart from `trainers`, which is off by default, it only reads.
-Every Python of the job imports this file, so the rest is loaded only by a process that may be a
-worker, or that has an exception to tell.
+Every Python of the job runs this file, and may have to compile it. So it is short, and loads the
+rest only in a process that trains, or that has an exception to tell.
 """
 
-from __future__ import annotations
-
-import _thread
+import _signal
 import atexit
 import os
 import sys
 
-from .native import get_ident
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import TracebackType
-
-    from .reporter import Reporter
+    from typing import Any
 
 KEY = os.environ.get("TRAINAGENT_SOCKET_KEY", "")
-# A process without LOCAL_RANK may be a worker once it imports one of these.
+# A worker puts its pid and its place here, so that its children don't take themselves for workers.
+OWNER = "TRAINAGENT_WORKER"
+PLACE = ("RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID")
 FRAMEWORKS = ("torch.distributed", "jax")
+TRAINER_PACKAGES = ("torch", "transformers", "lightning", "pytorch_lightning")
+# These modules as they are before the script, or gevent, can patch them.
+ORIGINAL = {n: vars(__import__(n)).copy() for n in ("builtins", "posix", "time", "_thread")}
 
-_main_thread_id = get_ident()
-_reporter: Reporter | None = None
+_reporter: "Any" = None
 
 
 def install() -> None:
-    is_main_interpreter = getattr(_thread, "_is_main_interpreter", lambda: True)()
-    if not KEY or sys.implementation.name != "cpython" or not is_main_interpreter:
+    if not KEY or sys.implementation.name != "cpython" or not _is_main_interpreter():
         return
-    _intercept_launch()
-    if os.environ.get("TRAINAGENT_WORKER_HOOK") == "false":
+    get = os.environ.get
+    _intercept_launch(get("TRAINAGENT_LAUNCHERS", "").split())
+    if get("TRAINAGENT_WORKER_HOOK") == "false":
         return
-    os.register_at_fork(after_in_child=_note_main_thread)
+    pid = str(os.getpid())
+    place = ",".join([get(name, "") for name in PLACE])
+    owner, _, owners_place = get(OWNER, "").partition(" ")
+    is_child = owners_place == place and owner != pid
     previous = sys.excepthook
 
-    def excepthook(
-        kind: type[BaseException], error: BaseException, traceback: TracebackType | None
-    ) -> None:
-        try:
-            _get_reporter().tell_exception(error)
-        except Exception:
-            pass
+    def excepthook(kind: "Any", error: "Any", traceback: "Any", /) -> None:
+        if _reporter or not is_child:
+            _call("tell_exception")
         previous(kind, error, traceback)
 
-    sys.excepthook = excepthook
+    # Libraries compare the two, to learn whether the script has a hook of its own.
+    if previous is sys.__excepthook__:
+        sys.excepthook = sys.__excepthook__ = excepthook
     # The first handler to be registered is the last to run.
-    atexit.register(_at_exit)
-    if "LOCAL_RANK" in os.environ or "TRAINAGENT_ALL_STACKS" in os.environ:
-        _get_reporter().start()
-    else:
-        sys.meta_path.insert(0, _ImportWatcher())
-    if "true" in map(os.environ.get, ("TRAINAGENT_SAVE_ON_STOP", "TRAINAGENT_AUTO_RESUME")):
-        from . import trainers
-
-        trainers.install()
+    atexit.register(lambda: _call("finish") if _reporter else None)
+    sys.meta_path.insert(0, _ImportWatcher())
+    if not is_child and (get("LOCAL_RANK") or get("TRAINAGENT_ALL_STACKS")):
+        os.environ[OWNER] = f"{pid} {place}"
+        _call("start")
+    if "true" in (get("TRAINAGENT_SAVE_ON_STOP"), get("TRAINAGENT_AUTO_RESUME")):
+        _ImportWatcher.wraps_trainers = True
 
 
-def _intercept_launch() -> None:
-    """The variable names the launchers. It is set only where their launches are intercepted."""
-    names = os.environ.get("TRAINAGENT_LAUNCHERS", "").split()
+def _is_main_interpreter() -> bool:
+    """Any other is refused before the handler is looked at. Nothing is changed."""
+    try:
+        _signal.signal(_signal.SIGKILL, None)
+    except Exception as error:
+        return isinstance(error, TypeError)
+    return False
+
+
+def _intercept_launch(names: "list[str]") -> None:
+    """There are names of launchers only where their launches are intercepted."""
     if not names:
         return
     try:
@@ -78,33 +82,25 @@ def _intercept_launch() -> None:
 
 
 class _ImportWatcher:
-    """An import finder that finds nothing, and starts the reporter when a framework is imported."""
+    """An import finder that finds nothing, and wakes the hook when a framework is imported."""
+
+    wraps_trainers = False
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         if name in FRAMEWORKS:
-            try:
-                _get_reporter().start()
-            except Exception:
-                pass
+            _call("start")
+        if name in TRAINER_PACKAGES and self.wraps_trainers:
+            self.wraps_trainers = False
+            _call("wrap_trainers")
 
 
-def _note_main_thread() -> None:
-    global _main_thread_id
-    _main_thread_id = get_ident()
-
-
-def _get_reporter() -> Reporter:
+def _call(method: str) -> None:
     global _reporter
-    if _reporter is None:
-        from .reporter import Reporter
-
-        _reporter = Reporter(KEY, _main_thread_id)
-    return _reporter
-
-
-def _at_exit() -> None:
     try:
-        if _reporter:
-            _reporter.finish()
+        if not _reporter:
+            from .reporter import Reporter
+
+            _reporter = Reporter(KEY)
+        getattr(_reporter, method)()
     except Exception:
         pass

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import sys
 
+from .collector import without_gil
+from .native import __builtins__ as __builtins__
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -112,7 +115,7 @@ def _world() -> Any:
 
 def _counter(group: Any) -> int:
     try:
-        return int(group._get_sequence_number_for_group())
+        return int(without_gil(group._get_sequence_number_for_group))
     except Exception:
         # The group refuses for a backend that PyTorch doesn't know, but the backend has the method.
         try:
@@ -129,6 +132,6 @@ def _dump(backend: str, with_entries: bool) -> dict[str, Any]:
         found: Any = sys.modules[package]
         for name in (*attributes, function):
             found = getattr(found, name)
-        return dict(sys.modules["pickle"].loads(found(with_entries, False, False)))
+        return dict(sys.modules["_pickle"].loads(without_gil(found, with_entries, False, False)))
     except Exception:
         return {}

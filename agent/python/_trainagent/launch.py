@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 import sys
-from contextlib import closing
 
 from .connection import Connection
 
 
 def ask_for_line(key: str, argv: list[str]) -> None:
     """Returns if the launcher is to run as it was typed."""
-    with closing(Connection(key)) as connection:
+    with Connection(key) as connection:
         launch = {"argv": argv, "cwd": os.getcwd(), "env": dict(os.environ)}
         answer = connection.ask("launch", launch)
     if answer["type"] == "not-a-launch":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from . import stack
 from .collectives import Collectives
+from .native import __builtins__ as __builtins__
 from .saves import Saves
 
 TYPE_CHECKING = False
@@ -61,6 +62,9 @@ class Sampler:
         except Exception:
             pass  # PyTorch is of an unknown version, or a group is being made or destroyed.
 
+    def still_for(self, now: float) -> float:
+        return now - self._moved_at
+
     def sample(self, now: float) -> None:
         """Counts one sample, as waiting or for its place. Samples must come at random times."""
         self.look(now)
@@ -77,7 +81,7 @@ class Sampler:
         frames, end = position.stack, FRAMES_AT_EACH_END
         still_for = now - collectives.advanced_at
         is_pending = collectives.is_pending() if still_for >= STANDSTILL_SECONDS else None
-        is_stalled = min(still_for, now - self._moved_at) >= STALL_SECONDS
+        is_stalled = min(still_for, self.still_for(now)) >= STALL_SECONDS
         if is_pending and is_stalled and self._pending[0] != collectives.advanced_at:
             self._pending = (collectives.advanced_at, collectives.oldest_pending())
         is_current = is_pending and self._pending[0] == collectives.advanced_at

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import _signal
 import os
-import re
 import sys
-from time import monotonic
 
 from . import stack
-from .native import get_ident
+from .collector import without_gil
+from .descriptors import Descriptor
+from .native import __builtins__ as __builtins__
+from .native import get_ident, import_standard, monotonic, posix
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,10 +22,12 @@ if TYPE_CHECKING:
 
     from .stack import Stack
 
+# The name of a function that saves begins with one of these.
 SAVING = (
-    r"_*(async_save|(save|(write|dump|store|create)_(checkpoint|ckpt))(?!d|_for_)\w*"
-    r"|(get_\w*)?state_dict)$"
+    "save",
+    *(f"{a}_{b}" for a in ("write", "dump", "store", "create") for b in ("checkpoint", "ckpt")),
 )
+NOT_SAVING = tuple(start + rest for start in SAVING for rest in ("d", "_for_"))
 # The functions of PyTorch that show a worker to be training or evaluating, and so not saving.
 TRAINING = {
     "_call_impl": "/torch/nn/modules/",
@@ -55,9 +58,11 @@ class Saves:
         self._stack: Stack = ()
         self._phase: str | None = None
         self._trained_at = self._wrote_at = self._stored_at = self._background_at = NEVER
+        self._io: Descriptor | None = None
         self._counters = (0, 0)
         self._counted_at = NEVER
         self._rules: dict[str, str] = {}
+        self._re: Any = None
         self._may_pause_until = NEVER
         self._answered_at = (NEVER, NEVER)
         self._other_stacks: list[Stack] = []
@@ -68,7 +73,7 @@ class Saves:
 
     def note_stack(self, frames: Stack, now: float) -> None:
         if frames != self._stack:
-            self._stack, self._phase = frames, _phase(frames)
+            self._stack, self._phase = frames, phase_of(frames)
         if self._phase == "training":
             self._trained_at = now
         if self._phase == "saving":
@@ -79,8 +84,9 @@ class Saves:
     def count_bytes(self, now: float) -> None:
         """Finds a save that no sample has seen. Only files dirty pages, but tmpfs counts none."""
         try:
-            with open(f"/proc/self/task/{os.getpid()}/io", "rb", buffering=0) as file:
-                words = file.read().split()
+            if not (self._io and self._io.is_own()):
+                self._io = Descriptor(posix.open(f"/proc/self/task/{posix.getpid()}/io", 0))
+            words = without_gil(posix.pread, self._io.number, 4096, 0).split()
             written, stored = (int(words[words.index(n) + 1]) for n in (b"wchar:", b"write_bytes:"))
         except (OSError, ValueError):
             return
@@ -135,7 +141,7 @@ class Saves:
         """A thread that stands still in a function of the script may only be waiting."""
         threads = list(getattr(sys.modules.get("threading"), "_active", ()))
         stacks = [stack.of_thread(each) for each in threads if each != self._thread_id]
-        saving = [each for each in stacks if _phase(each) == "saving"]
+        saving = [each for each in stacks if phase_of(each) == "saving"]
         in_pytorch = any("/torch/distributed/" in file for each in saving for _, file, _ in each)
         working = [each for each in saving if not each[0][1].endswith(IDLE_FILES)]
         if in_pytorch or any(each not in self._other_stacks for each in working):
@@ -143,11 +149,11 @@ class Saves:
         self._other_stacks = working
 
     def _watch(self, may_pause: bool) -> None:
-        pid = os.getpid()
+        pid = posix.getpid()
 
         def harmless(note: Callable[..., None], *args: Any) -> None:
             try:
-                if os.getpid() == pid:
+                if posix.getpid() == pid:
                     note(*args)
             except Exception:
                 pass
@@ -182,6 +188,7 @@ class Saves:
             self._note_write(event, args[1 if event == "os.rename" else 0])
 
     def _note_write(self, event: str, name: Any) -> None:
+        re = self._re = self._re or import_standard("re")
         path = os.path.abspath(os.fsdecode(name))
         if re.search(self._rules["ignored"], path, re.I):
             return
@@ -202,9 +209,9 @@ class Saves:
 
     def _pause_before_next_save(self, path: str, is_repeat: bool) -> None:
         """Where training can't be seen, a save is over when its file or its number comes anew."""
-        numbers = dict(reversed(re.findall(NUMBERED, path)))
+        numbers = dict(reversed(self._re.findall(NUMBERED, path)))
         is_renumbered = any(self._numbers.get(word, n) != n for word, n in numbers.items())
-        is_outside = self._has_left_save or _phase(stack.of_thread(self._thread_id)) != "saving"
+        is_outside = self._has_left_save or phase_of(stack.of_thread(self._thread_id)) != "saving"
         if (is_repeat or is_renumbered) and is_outside and self._trained_at == NEVER:
             self._pause()
             self._paths.clear()
@@ -212,11 +219,19 @@ class Saves:
         self._has_left_save = False
 
 
-def _phase(frames: Stack) -> str | None:
+def phase_of(frames: Stack) -> str | None:
     """The outermost frame decides: an export runs the model, and a forward pass saves tensors."""
     for name, file, _ in reversed(frames):
         if name in TRAINING and TRAINING[name] in file:
             return "training"
-        if re.match(SAVING, name):
+        if _is_saving(name.lstrip("_")):
             return "saving"
     return None
+
+
+def _is_saving(name: str) -> bool:
+    return (
+        name in ("async_save", "state_dict")
+        or (name.startswith("get_") and name.endswith("state_dict"))
+        or (name.startswith(SAVING) and not name.startswith(NOT_SAVING))
+    )

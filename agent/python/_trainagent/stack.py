@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import sys
+from _operator import attrgetter
+from itertools import accumulate, chain, repeat, starmap, takewhile
+from sys import _current_frames
+
+from .collector import without_collector
+from .native import STANDARD_LIBRARY as STANDARD_LIBRARY
+from .native import __builtins__ as __builtins__
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import FrameType, TracebackType
+    from types import TracebackType
+    from typing import Any
 
     # Function, file and line. A stack has its innermost frame first.
     Frame = tuple[str, str, int]
     Stack = tuple[Frame, ...]
 
 MAX_DEPTH = 400
-STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
+
 HOOK = os.path.dirname(__file__) + "/"
 POINT_TO_POINT = ("send", "recv", "isend", "irecv", "batch_isend_irecv")
 BLOCKING_CALLS = (
@@ -38,27 +45,20 @@ DELEGATING = ("/threading.py", "/concurrent/futures/", "/multiprocessing/pool.py
 
 
 def of_thread(thread_id: int) -> Stack:
+    # The walk is one call into C, so the script can't run meanwhile. If it did, a frame that is
+    # held here could be the last owner of its variables, and this thread would finalize them.
+    innermost: Any = map(dict.get, starmap(_current_frames, [()]), [thread_id])
+    walk = takewhile(bool, accumulate(chain(innermost, repeat("f_back")), getattr))
+    reads: Any = map(attrgetter("f_code", "f_lineno"), walk)
     # On Python 3.11 a collection inside _current_frames() deadlocks (CPython gh-106883).
-    pauses_collector = sys.version_info[:2] == (3, 11) and gc.isenabled()
-    if pauses_collector:
-        gc.disable()
-    try:
-        return _copy(sys._current_frames().get(thread_id))
-    finally:
-        if pauses_collector:
-            gc.enable()
-
-
-def _copy(frame: FrameType | None) -> Stack:
-    """Copies names and lines only, since a frame that is kept also keeps its tensors."""
+    if sys.version_info[:2] == (3, 11):
+        reads = without_collector(reads)
     frames: list[Frame] = []
-    while frame and len(frames) < MAX_DEPTH:
-        code = frame.f_code
+    for code, line in list(reads)[:MAX_DEPTH]:
         # The frames beyond this one are those of the parent that forked the process.
         if code.co_name == "_bootstrap" and code.co_filename.endswith("multiprocessing/process.py"):
             break
-        frames.append((code.co_name, code.co_filename, frame.f_lineno or 0))
-        frame = frame.f_back
+        frames.append((code.co_name, code.co_filename, line or 0))
     return tuple(frames)
 
 

@@ -11,7 +11,8 @@ import type { SaveState } from "./agreement.ts";
 import { CHECKPOINT, PATH_RULES, WriteWatch } from "./files.ts";
 import { WORKER_SAVE, type SaveReport } from "./protocol.ts";
 
-const ANSWER_MS = 100;
+/** The hook looks for requests at least every 75 ms. */
+const ANSWER_MS = 175;
 /** A hook that has not answered by then can't get the GIL, and the files alone must tell. */
 const SILENT_MS = 2000;
 const BLOCKED_MS = 1000;

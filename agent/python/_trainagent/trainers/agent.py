@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from contextlib import closing
 
 from .. import KEY
 from ..connection import Connection
@@ -15,7 +14,7 @@ SETTINGS = " and ".join(["--save-on-stop"] * SAVES_ON_STOP + ["--auto-resume"] *
 
 def tell(method: str, params: object) -> bool:
     try:
-        with closing(Connection(KEY)) as connection:
+        with Connection(KEY) as connection:
             connection.tell(method, params)
     except OSError:
         return False

@@ -1,0 +1,46 @@
+"""A process's uncaught exception, and whether the process still has work to do after it."""
+
+import sys
+
+from . import stack
+from .native import __builtins__ as __builtins__
+from .native import import_standard
+from .saves import phase_of
+
+MAX_TRACEBACK_LENGTH = 16_000
+# A thread with one of these in its stack serves requests, or waits for a child that may.
+SERVING_FUNCTIONS = ("serve", "accept", "run_forever", "wait_for_termination")
+SERVING_FILES = ("/socket.py", "/socketserver.py", "/zmq/", "/popen_fork.py", "/subprocess.py")
+
+
+def uncaught() -> "BaseException | None":
+    """Python keeps it in last_value, also where the script has its own excepthook."""
+    error = getattr(sys, "last_value", None)
+    if not isinstance(error, BaseException) or sys.flags.inspect or hasattr(sys, "ps1"):
+        return None
+    # A debugger and a test runner set it too, but their exceptions stopped short of the top.
+    traceback = error.__traceback__
+    return error if traceback and not traceback.tb_frame.f_back else None
+
+
+def describe(error: BaseException) -> str:
+    lines = import_standard("traceback").format_exception(type(error), error, error.__traceback__)
+    text = "".join(lines) + stack.file_of(error)
+    half = MAX_TRACEBACK_LENGTH // 2
+    return text if len(text) <= 2 * half else f"{text[:half]}\n  ...\n{text[-half:]}"
+
+
+def has_work(main_thread_id: int) -> bool:
+    """Whether a thread saves, or one that Python waits for serves."""
+    threads = dict(getattr(sys.modules.get("threading"), "_active", {}))
+    for each in {main_thread_id, *threads}:
+        frames = stack.of_thread(each)
+        is_awaited = each == main_thread_id or not threads[each]._daemonic
+        if phase_of(frames) == "saving" or any(
+            "/distributed/checkpoint/" in file
+            or (is_awaited and name.lstrip("_").startswith(SERVING_FUNCTIONS))
+            or (is_awaited and any(part in file for part in SERVING_FILES))
+            for name, file, _ in frames
+        ):
+            return True
+    return False
