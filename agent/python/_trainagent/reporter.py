@@ -30,6 +30,7 @@ MAX_CPU_SHARE = 0.006
 GOLDEN_RATIO = 0.6180339887
 # A process is sampled only while the agent has asked it this recently.
 INTEREST_SECONDS = 5
+HEARD_SECONDS = 1
 IDLE_SECONDS = 1
 RECONNECT_SECONDS = 5
 # A request waits at most this long for the thread to look, and during a stop far less.
@@ -122,6 +123,9 @@ class Reporter:
         }
         with Connection(self._key) as connection:
             connection.tell("worker-end", end)
+            if error is not None:
+                # The agent must have read the exception before it sees this process end.
+                connection.requests(HEARD_SECONDS)
 
     def _work(self) -> float:
         """One turn of the thread. Gives the time of the next."""
