@@ -43,6 +43,8 @@ export class SaveWatch {
       (each) => below(each).length > 0 && !each.handles("SIGTERM") && !each.ignores("SIGTERM"),
     );
     for (const worker of held.flatMap(below)) worker.isHeld = true;
+    // A save may end while the hooks are awaited.
+    this.lookAtFiles();
     // A handler's first file is seen only if the hook watches before the signal comes.
     await Promise.all(this.workers.map((each) => each.ask()));
     return held;
