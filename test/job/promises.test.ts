@@ -185,7 +185,7 @@ describe("nothing is left behind or lost", () => {
     const { code, stderr } = await start(["prlimit", "--nofile=80", AGENT, ...args], { cwd }).done;
     expect([code, stderr]).toEqual([
       126,
-      expect.stringMatching(/first cause: .*\n.*cannot start python3/),
+      expect.stringMatching(/first cause: .*\n.*cannot start \S*python3/),
     ]);
   });
 

@@ -49,7 +49,8 @@ test("a flood of output, with one huge line, passes unchanged", OPTIONS, async (
   );
   expect((await through).stdout).toBe((await bare).stdout);
   expect((await through).stdout).toContain(` ${10 * tenth}\n`);
-  expectFlat((await through).stderr);
+  // The first gauge may come before the scan at which the agent begins to watch the command.
+  expectFlat((await through).stderr, 1);
 });
 
 test("a crowd of orphans is reaped", OPTIONS, async () => {
