@@ -98,6 +98,8 @@ describe.each(["torch", "deepspeed"])("with the PyTorch of the %s environment", 
         TORCHELASTIC_SIGNALS_TO_HANDLE: expect.any(String),
         ...theirs.env,
         TORCHELASTIC_USE_AGENT_STORE: "False",
+        // It begins with the pid.
+        TRAINAGENT_WORKER: expect.stringContaining(theirs.env.TRAINAGENT_WORKER.split(" ")[1]),
         TORCHELASTIC_ERROR_FILE: expect.stringMatching(/error-rank-1-attempt-0\.json$/),
         TRAINAGENT_SOCKET_KEY: expect.any(String),
       },
