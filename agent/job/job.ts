@@ -12,6 +12,7 @@ import type { CheckInput } from "../checks/check.ts";
 import { EXIT_CODES } from "../peers/barrier/join.ts";
 import type { Plan } from "../plan/plan.ts";
 import { policyOf } from "../prepare/barrier-options.ts";
+import { prepareCaches } from "../prepare/caches.ts";
 import { plan, probe, readContext, type NodeContext, type Probed } from "../prepare/context.ts";
 import { nodeFacts, runPreflight } from "../prepare/preflight.ts";
 import { claimShelter, inTime, removeWorkFolder } from "../prepare/work-folder.ts";
@@ -103,6 +104,9 @@ export class Job {
         within(context.disk.limitMs, claimShelter(context.env)),
         this.agent.init,
       );
+    const caches = prepareCaches(planned.caches, context.disk.limitMs, logOnce);
+    if (!(await unlessStopped(caches, this.agent.init)))
+      this.context = { ...context, settings: { ...context.settings, cacheDir: undefined } };
     // The plan is made again after the barrier, but a fault in writing should show before it.
     await unlessStopped(this.writeFiles({ ...planned, hookFolder: undefined }), this.agent.init);
     return { probed, planned, input };

@@ -13,6 +13,7 @@ import { variableName, type Settings } from "../settings/declaration.ts";
 import { EXPORTED, TOKEN_VARIABLE } from "../settings/load.ts";
 import type { Topology } from "../topology/topology.ts";
 import { chooseDevices, deviceCount, idsForWorkers, type Accelerator } from "./accelerator.ts";
+import { cacheVariables } from "./caches.ts";
 import {
   checkpointVariables,
   hookVariables,
@@ -35,6 +36,7 @@ export interface PlanInput {
   versions: ReadonlyMap<string, string>;
   workFolder: string;
   hostfilePath: string | undefined;
+  cacheDir?: string;
   attempt: Attempt;
   /** For a launch that a script starts. It shares the job's hook, but has this folder for its files. */
   launchFolder?: string;
@@ -62,6 +64,8 @@ export interface Plan {
   env: Env;
   /** The part of `env` that comes from the launcher's own files. The checks judge it too. */
   launcherEnv: Env;
+  /** The part of `env` that names this node's compile caches. */
+  caches: Env;
   /** Without a launcher, what each worker has in its environment besides. */
   workers: Env[] | undefined;
   /** The launchers' files. */
@@ -135,6 +139,8 @@ export function makePlan(input: PlanInput): Plan {
   const hasHook = needsHook && !hookParent.includes(":");
   const hookFolder = hasHook ? path.join(hookParent, HOOK_FOLDER) : undefined;
   const intercepts = mayIntercept && hasHook;
+  // A script's launch inherits the job's.
+  const caches = input.launchFolder ? {} : cacheVariables(input.cacheDir, topology, env);
   const isGuess = deviceCount(accelerator) === null && !topology.processesPerNode;
   const guess = `processes per node: ${describe(processesPerNode)}; set --processes-per-node`;
   return {
@@ -146,6 +152,7 @@ export function makePlan(input: PlanInput): Plan {
     env: {
       ...inheritedEnv(env),
       ...accelerator.env,
+      ...caches,
       ...jobVariables(launch, !line),
       ...Object.fromEntries(setUps.flatMap((each) => Object.entries(each.env ?? {}))),
       ...(attempt.watchesForHangs && { [EXPORTED.allStacks]: "true" }),
@@ -156,6 +163,7 @@ export function makePlan(input: PlanInput): Plan {
       [EXPORTED.socketKey]: attempt.socketKey,
     },
     launcherEnv: remote?.env ?? {},
+    caches,
     workers: line?.launcher.workers?.(launch),
     files: Object.fromEntries(setUps.flatMap(({ files = {} }) => Object.entries(files))),
     workFolder,

@@ -149,7 +149,7 @@ export function plan(
   run: Partial<Pick<PlanInput, "attempt" | "launchFolder">> = {},
 ): Plan {
   const { command, env, settings } = context;
-  const { hostfilePath, maxRestarts, hangTimeout } = settings;
+  const { hostfilePath, cacheDir, maxRestarts, hangTimeout } = settings;
   const attempt = run.attempt ?? {
     number: 0,
     maxRestarts: maxRestarts.value,
@@ -165,6 +165,7 @@ export function plan(
     env,
     workFolder,
     hostfilePath: hostfilePath && context.disk.resolve(hostfilePath.value),
+    cacheDir: cacheDir && context.disk.resolve(cacheDir.value),
     attempt,
     launchFolder: run.launchFolder,
   });

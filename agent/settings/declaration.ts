@@ -130,6 +130,10 @@ const supervision = {
     help: "Training that was healthy for this long earns back the restarts used, or off",
     default: "off",
   },
+  cacheDir: {
+    type: types.text,
+    help: "Folder on a volume in which each node keeps its own compile caches",
+  },
   beforeRestart: {
     type: types.shellLine,
     help: "Shell line that each node runs between attempts",
