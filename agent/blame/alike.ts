@@ -21,7 +21,7 @@ function gistOf(lines: readonly string[]): string | undefined {
 }
 
 /** Equal for errors that are alike. Undefined for an end without a word. */
-function fingerprintOf(error: Pick<Failure, "lines" | "signature">): string | undefined {
+export function fingerprintOf(error: Pick<Failure, "lines" | "signature">): string | undefined {
   const gist = gistOf(error.lines);
   const signature = findSignature(error.signature);
   const text = signature && !signature.isGeneral ? signature.id : gist;

@@ -24,7 +24,15 @@ export interface Aftermath {
 }
 
 /** From the likeliest first cause to the likeliest consequence. */
-const STRENGTHS = ["sure", "likely", "unexplained", "logged", "unconfirmed", "secondary"] as const;
+const STRENGTHS = [
+  "refused",
+  "sure",
+  "likely",
+  "unexplained",
+  "logged",
+  "unconfirmed",
+  "secondary",
+] as const;
 /** What Python and C++ make of any error, also of a secondary one that a script has caught. */
 const GENERIC_STATUSES = [1, -6];
 
@@ -49,6 +57,7 @@ function strongest(inOrder: readonly Evidence[]): Evidence | undefined {
 
 function strengthOf({ cause, weight }: Evidence): (typeof STRENGTHS)[number] {
   if (weight === "unconfirmed") return weight;
+  if (cause.kind === "refused") return cause.kind;
   // Silence may be the agents' link alone, with the training behind it in good health.
   if (cause.kind !== "failed")
     return cause.kind === "lost" && cause.link === "silent" ? "likely" : "sure";

@@ -32,6 +32,7 @@ export type Cause =
   | ({ kind: "failed"; awaited?: Awaited; isOnAllRanks?: boolean } & NodeIdentity & Failure)
   | ({ kind: "stopped" } & NodeIdentity)
   | ({ kind: "lost"; link: "closed" | "silent" } & NodeIdentity)
+  | ({ kind: "refused"; check: string; problem: SafeText; fix: SafeText } & NodeIdentity)
   | { kind: "hung"; idleMs: number; stacks: StackGroup[]; stall?: Stall };
 
 export type FailedCause = Extract<Cause, { kind: "failed" }>;
@@ -55,14 +56,6 @@ export const isSecondary = ({ signature }: Pick<Failure, "signature">): boolean 
 /** True for a worker that logged an exception and then exited with 0. */
 export const isOnlyLogged = ({ status, lines }: Failure): boolean =>
   status === 0 && lines[0] === HEADER;
-
-export function mayRestartHelp(cause: Cause): boolean {
-  return (
-    cause.kind !== "failed" ||
-    cause.isGuess === true ||
-    findSignature(cause.signature)?.isPermanent !== true
-  );
-}
 
 export function exitCodeOf(status: number): number {
   return status < 0 ? 128 - status : status;

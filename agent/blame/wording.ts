@@ -31,6 +31,7 @@ export function headline(cause: Cause): string {
     const where = cause.stacks.map(describeGroup).join("; ");
     return `the job hung, with no progress for ${formatDuration(cause.idleMs)}${where && `: ${where}`}`;
   }
+  if (cause.kind === "refused") return `check ${cause.check} failed: ${cause.problem}`;
   const node = `node ${cause.nodeRank} (${cause.nodeName})`;
   if (cause.kind === "failed") {
     const who = cause.rank === null ? "its command" : `rank ${cause.rank}`;
@@ -75,6 +76,8 @@ export function adviceFor(cause: Cause): { category?: Category; meaning?: string
       return {
         fix: `start with the ${cause.stall ? "awaited ranks" : "first ranks named"}; if they are only slow, raise --${cause.stall ? "stall" : "hang"}-timeout`,
       };
+    case "refused":
+      return { category: "config", fix: cause.fix };
     case "stopped":
       return {};
   }

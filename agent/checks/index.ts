@@ -1,5 +1,6 @@
 import { reasonOf, usageError } from "../base/errors.ts";
 import { safeLines } from "../base/safe.ts";
+import { TRAINING_CHECKS } from "../checkpoints/ledger-messages.ts";
 import type { Settings } from "../settings/declaration.ts";
 import * as accelerator from "./accelerator.ts";
 import { skip, warn, type Check, type CheckInput, type Finding } from "./check.ts";
@@ -102,7 +103,7 @@ function runSafely(check: Check, input: CheckInput): Finding | undefined {
 }
 
 function refuseUnknownIds(skipCheck: Settings["skipCheck"]): void {
-  const ids = [...CHECKS.map(({ id }) => id), AGREEMENT, ...CLUSTER_CHECKS];
+  const ids = [...CHECKS.map(({ id }) => id), AGREEMENT, ...TRAINING_CHECKS, ...CLUSTER_CHECKS];
   const unknown = skipCheck?.value.find((name) => !ids.some((id) => covers(name, id)));
   if (unknown === undefined) return;
   throw usageError(

@@ -1,5 +1,6 @@
 import { Stopped } from "../base/errors.ts";
 import { unlessAborted } from "../base/waiting.ts";
+import { Ledger } from "../checkpoints/ledger.ts";
 import { keepHeapSmall } from "../os/heap.ts";
 import { isOwnPeer } from "../os/peer.ts";
 import { Channel, jobWide } from "../peers/gather.ts";
@@ -19,6 +20,7 @@ export interface Agent {
   status: StatusStore;
   peers: Peers;
   clients: Clients;
+  ledger: Ledger;
 }
 
 /** Opens the public socket. Its questions belong to no attempt, so a job that holds can be asked. */
@@ -26,6 +28,7 @@ export function createAgent(init: Init): Agent {
   const status = new StatusStore();
   const peers = new Peers();
   const channel = new Channel(peers);
+  const ledger = new Ledger(channel, init.output.log);
   const askRanks = channel.answer(
     RANKS,
     ({ withDevices }) => status.progress?.rows(withDevices) ?? [],
@@ -47,7 +50,7 @@ export function createAgent(init: Init): Agent {
       .on(jobWide(STACKS), askStacks),
     clients,
   );
-  return { init, status, peers, clients };
+  return { init, status, peers, clients, ledger };
 }
 
 /** Throws if the agent is told to stop first. Probes have nothing to save, and are killed. */

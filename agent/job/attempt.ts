@@ -6,7 +6,9 @@ import type { Log } from "../base/log.ts";
 import { REAL_CLOCK } from "../base/ticker.ts";
 import { askSystem } from "../blame/ask-system.ts";
 import type { Cause } from "../blame/cause.ts";
+import type { AttemptLedger } from "../checkpoints/attempt-ledger.ts";
 import { Trainers } from "../checkpoints/trainers.ts";
+import { isSkipped } from "../checks/index.ts";
 import { Channel } from "../peers/gather.ts";
 import type { Plan } from "../plan/plan.ts";
 import type { NodeContext } from "../prepare/context.ts";
@@ -14,7 +16,6 @@ import { countOomKills } from "../probe/cgroups.ts";
 import { rootFsAt } from "../probe/rootfs.ts";
 import { Handlers } from "../rpc/requests.ts";
 import { servePrivate } from "../rpc/sockets.ts";
-import { ApartWatch } from "../scripts/apart.ts";
 import { Launches, type LaunchesOptions } from "../scripts/launches.ts";
 import { DeviceMeter } from "../stalls/devices.ts";
 import { Sampler } from "../stalls/sampler.ts";
@@ -22,13 +23,14 @@ import { ProgressWatch } from "../stalls/watch.ts";
 import { SaveAgreement } from "../stopping/saves/agreement.ts";
 import type { Agent } from "./agent.ts";
 import type { AttemptRecord } from "./reports/write.ts";
+import { judgeRestart, type RestartVerdict } from "./restart-rules.ts";
 import { healthyMs, type Span } from "./restarts.ts";
 import type { AttemptConfig } from "./state/leader.ts";
 import { supervise } from "./supervise.ts";
 import type { Training, TrainingOptions } from "./training.ts";
 
 /** What the barrier has settled for all nodes. */
-export interface Terms extends Omit<AttemptConfig, "countEarnedRestarts"> {
+export interface Terms extends Omit<AttemptConfig, "countEarnedRestarts" | "mayRestartHelp"> {
   /** How many of the restarts so far no longer count, because of --restart-reset. */
   earnedRestarts: number;
   /** Node 0's address, if the command can't rely on DNS for its name. */
@@ -46,6 +48,8 @@ export class Attempt {
   readonly log: Log;
   private startedAt = 0;
   private span: Span | undefined;
+  private ledger: AttemptLedger | undefined;
+  private readonly verdicts = new WeakMap<Cause, RestartVerdict>();
 
   constructor(
     private readonly terms: Terms,
@@ -77,19 +81,22 @@ export class Attempt {
         askSystem: (failure) => askSystem(failure, context, plan),
         beforeStop: (cause) => {
           this.noteStop();
+          // What has failed a check must not save, not even from its handler of SIGTERM.
+          if (cause?.kind === "refused") training.killRanks();
           return trainers.beforeStop(init.signals.stop.aborted || cause?.kind === "stopped");
         },
       },
     });
     const progress = (status.progress = this.watch(training, plan));
     const launches = new Launches({ ...job, context, training }, this, init.processTable);
-    const apart = new ApartWatch(plan.topology, progress.sampler, launches, log);
+    const ledger = (this.ledger = this.beginLedger(training, launches, plan));
 
     const config = {
       ...terms,
       node: options.node,
       graceMs: options.graceMs,
       countEarnedRestarts: (cause: Cause) => this.countEarnedRestarts(cause),
+      mayRestartHelp: (cause: Cause) => this.judge(cause).obstacle === undefined,
     };
     const stopSignal = init.signals.stop;
     const result = await supervise({
@@ -97,6 +104,11 @@ export class Attempt {
       links: peers.links,
       training,
       progress,
+      ledger: {
+        flush: () => ledger.flush(),
+        onRefusal: (listener) =>
+          ledger.on("refused", (each) => listener({ kind: "refused", ...options.node, ...each })),
+      },
       stopSignal,
       clock: REAL_CLOCK,
       status,
@@ -106,7 +118,6 @@ export class Attempt {
     this.noteStop();
     progress.end();
     this.signal.addEventListener("abort", () => {
-      apart.sayAtEnd();
       trainers.warnIfUnused(
         context.settings,
         plan.hookFolder !== undefined && context.settings.workerHook.value,
@@ -118,6 +129,7 @@ export class Attempt {
       attempt: terms.attempt,
       startedAt,
       findings: progress.history.summary,
+      account: this.agent.ledger.account(ledger.read()),
     };
   }
 
@@ -131,10 +143,44 @@ export class Attempt {
     return healthyMs(this.noteStop(), cause) >= policy.restartResetMs ? attempt : earnedRestarts;
   }
 
+  /** The verdict on a cause is given once, since every node must hear the same. */
+  judge(cause: Cause): RestartVerdict {
+    const verdict =
+      this.verdicts.get(cause) ??
+      judgeRestart(cause, this.ledger?.read(), this.agent.ledger.history, Date.now());
+    this.verdicts.set(cause, verdict);
+    return verdict;
+  }
+
   /** Only the first call counts, since the stop itself is no training. */
   noteStop(): Span {
-    const stalledMs = 1000 * (this.agent.status.progress?.history.current.stall?.seconds ?? 0);
-    return (this.span ??= { lengthMs: performance.now() - this.startedAt, stalledMs });
+    if (this.span) return this.span;
+    const { progress } = this.agent.status;
+    const { ledger } = this;
+    ledger?.noteStop();
+    // The ranks that are left know the exact step at which the job has ended.
+    for (const [, each] of progress?.sampler.ranks() ?? []) void each.refresh();
+    const now = performance.now();
+    const since = ledger?.trainingSince ?? (ledger?.read().isCounting ? now : this.startedAt);
+    const stalledMs = 1000 * (progress?.history.current.stall?.seconds ?? 0);
+    return (this.span = { lengthMs: now - since, stalledMs });
+  }
+
+  private beginLedger(training: Training, launches: Launches, { topology }: Plan): AttemptLedger {
+    const { handlers, channel, signal, context, log } = this;
+    const ledger = this.agent.ledger.begin({
+      ...{ handlers, channel, signal, log },
+      ranks: training.ranks,
+      nodeRank: topology.nodeRank.value,
+      isSkipped: (check) => isSkipped(check, context.settings),
+      circumstances: () => ({
+        nodeCount: topology.nodeCount.value,
+        hasLaunchStayedLocal: launches.hasStayedLocal,
+        hasLauncher: context.command.line !== undefined || launches.hasJoined,
+      }),
+    });
+    void training.ended.then(() => ledger.close());
+    return ledger;
   }
 
   private trainingOptions(plan: Plan): TrainingOptions & Required<Pick<TrainingOptions, "node">> {

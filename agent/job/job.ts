@@ -6,7 +6,6 @@ import { logNotes, withoutRepeats, type Log } from "../base/log.ts";
 import { showCommand } from "../base/secrets.ts";
 import { formatDuration } from "../base/text.ts";
 import { pause, unlessAborted, within } from "../base/waiting.ts";
-import { mayRestartHelp } from "../blame/cause.ts";
 import { summarize } from "../blame/wording.ts";
 import type { CheckInput } from "../checks/check.ts";
 import { EXIT_CODES } from "../peers/barrier/join.ts";
@@ -65,6 +64,8 @@ export class Job {
   }
 
   private async runUntilDone(): Promise<number> {
+    const { nodeRank, jobId } = this.topology;
+    await this.agent.ledger.open(this.context.settings, nodeRank.value, jobId?.value ?? null);
     let earlyFailures = 0;
     for (let attempt = 0; ;) {
       const prepared = await this.prepare(attempt);
@@ -172,12 +173,14 @@ export class Job {
     // The other nodes wait at the barrier for a restart, so a stuck log reader gets only the grace.
     await within(restart ? context.settings.grace.value : Infinity, init.outputPassed());
     attempt.close();
+    const verdict = cause && attempt.judge(cause);
+    await agent.ledger.end({ isSuccess: !cause, failure: verdict?.failure ?? null });
     if (!cause) return record;
-    logStop(record, torn, log);
+    if (cause.kind !== "refused") logStop(record, torn, log);
 
     this.earnedRestarts = attempt.countEarnedRestarts(cause);
-    if (terms.attempt - this.earnedRestarts < terms.policy.maxRestarts && !mayRestartHelp(cause))
-      log.warning("the job is not restarted, because it would fail in the same way again");
+    if (terms.attempt - this.earnedRestarts < terms.policy.maxRestarts && verdict?.obstacle)
+      log.warning(`the job is not restarted, because ${verdict.obstacle}`);
     log.error(summarize(cause));
     if (restart && this.earnedRestarts > terms.earnedRestarts) {
       const healthy = formatDuration(healthyMs(attempt.noteStop(), cause));

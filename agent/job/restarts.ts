@@ -21,6 +21,7 @@ export function restartDelayMs(baseMs: number, earlyFailures: number): number {
 
 /** How an attempt stood when its stop began. */
 export interface Span {
+  /** From its first step, or from its start where steps can't be seen. */
   lengthMs: number;
   /** For how long it had stalled by then. */
   stalledMs: number;

@@ -4,6 +4,7 @@ import type { Log } from "../base/log.ts";
 import { Ticker, type Clock } from "../base/ticker.ts";
 import { deferred } from "../base/waiting.ts";
 import { timeoutCause } from "../blame/awaited.ts";
+import type { Cause } from "../blame/cause.ts";
 import type { Links } from "../peers/links.ts";
 import type { ProgressWatch } from "../stalls/watch.ts";
 import { heartbeatMs, RECONNECT_WINDOW_MS } from "./state/link-health.ts";
@@ -24,6 +25,7 @@ export interface Supervision {
   links: Pick<Links, "listen" | "send" | "redial"> | undefined;
   training: Pick<Training, "ended" | "failing" | "stop">;
   progress: Pick<ProgressWatch, "lead" | "end" | "sampler">;
+  ledger: { flush(): void; onRefusal(listener: (cause: Cause) => void): void };
   stopSignal: AbortSignal;
   clock: Clock;
   status: Pick<StatusStore, "follow">;
@@ -31,7 +33,7 @@ export interface Supervision {
 }
 
 export async function supervise(supervision: Supervision): Promise<AttemptResult> {
-  const { config, links, training, progress, stopSignal, clock, status, log } = supervision;
+  const { config, links, training, progress, ledger, stopSignal, clock, status, log } = supervision;
   const isLeader = !links || config.node.nodeRank === 0;
   const result = deferred<AttemptResult>();
   const ticker = new Ticker(clock, heartbeatMs(config.policy), () => handle({ type: "tick" }));
@@ -59,7 +61,10 @@ export async function supervise(supervision: Supervision): Promise<AttemptResult
     { ...config, isLeader },
     {
       log,
-      send: (message, to) => links?.send(message, to),
+      send(message, to) {
+        if (to === undefined) ledger.flush();
+        links?.send(message, to);
+      },
       redial: () => links?.redial(),
       stop(cause) {
         progress.end();
@@ -87,6 +92,7 @@ export async function supervise(supervision: Supervision): Promise<AttemptResult
     if (report) handle({ type: "report", nodeRank, report });
   });
   void training.failing.then((cause) => handle({ type: "failing", cause }));
+  ledger.onRefusal((cause) => handle({ type: "refused", cause }));
   if (isLeader) {
     progress.lead({
       endedNodes: () => machine.endedNodes,

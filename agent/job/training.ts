@@ -137,6 +137,11 @@ export class Training {
     this.stopper.abort(request);
   }
 
+  killRanks(): void {
+    const tree = this.services.descendants.table.read();
+    for (const { process } of this.ranks.training(tree)) process.send("SIGKILL");
+  }
+
   /** Stops only what one `trainagent` line of a script has started. */
   async stopLaunch(clientPid: number, graceMs: number, signal: StopSignal): Promise<void> {
     if (!this.closer.signal.aborted)

@@ -3,7 +3,7 @@ import { greatest } from "../base/lists.ts";
 import type { Process } from "../os/process-table.ts";
 import type { Positions, Tails } from "../output/tail.ts";
 import type { Endpoint } from "../rpc/requests.ts";
-import type { HookIdentity } from "./protocol.ts";
+import type { HookIdentity, Save } from "./protocol.ts";
 
 export interface Moment {
   at: number;
@@ -27,6 +27,9 @@ export interface Member {
   /** What its hook said last. Absent where it has none. */
   identity?: HookIdentity;
   endpoint?: Endpoint;
+  /** Its latest step, and its open and latest saves. Absent until it has told of any. */
+  step?: number;
+  saves?: Save[];
   /** Its own output. Without that, it shares the command's. */
   output?: Tails;
   /** The shared output before this point is not its own. */

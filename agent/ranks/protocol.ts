@@ -27,6 +27,36 @@ const identity = v.object({
 });
 export type HookIdentity = v.InferOutput<typeof identity>;
 
+export const MAX_PATH_LENGTH = 1000;
+
+/** One call of a library's function that saves. Times are milliseconds since 1970. */
+const save = v.object({
+  id: count,
+  path: line(MAX_PATH_LENGTH),
+  /** Null before the process's first step, and in a child that only saves. */
+  step: v.nullable(count),
+  /** It is torn if it raised an exception, and gone if it was removed or moved out of sight. */
+  state: v.picklist(["open", "whole", "torn", "gone"]),
+  beganAt: count,
+  endedAt: v.nullable(count),
+  /** Of two messages about one save, the later has the higher version. */
+  version: count,
+});
+export type Save = v.InferOutput<typeof save>;
+
+export const hookProgress = v.object({
+  /** True once PyTorch's optimizers are watched. */
+  countsSteps: v.boolean(),
+  /** True if it seems to train in a way that shows no steps. */
+  missesSteps: v.boolean(),
+  step: v.nullable(count),
+  steppedAt: count,
+  totalSteps: v.nullable(count),
+  /** Those that are open, and the latest that have ended. */
+  saves: list(save, 32),
+});
+export type HookProgress = v.InferOutput<typeof hookProgress>;
+
 const report = v.object({
   collectives: count,
   groups,
@@ -34,8 +64,7 @@ const report = v.object({
   isPending: v.nullable(v.boolean()),
   pending,
   usesPointToPoint: v.boolean(),
-  /** True once it has been seen in a backward pass. */
-  hasTrained: v.boolean(),
+  progress: hookProgress,
   /** The main thread's stack, innermost first. */
   frames: list(frame, MAX_FRAMES),
   place: v.nullable(place),
@@ -51,6 +80,12 @@ const report = v.object({
 export type HookReport = v.InferOutput<typeof report>;
 
 export const WORKER_HELLO = notice("worker-hello", identity);
+
+/** Comes whenever a save begins or ends, from any process, on a connection of its own. */
+export const WORKER_PROGRESS = notice(
+  "worker-progress",
+  v.object({ pid: count, progress: hookProgress }),
+);
 
 /** Comes at an uncaught exception, and again without a traceback from the last exit handler. */
 export const WORKER_END = notice(

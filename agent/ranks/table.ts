@@ -20,7 +20,14 @@ import {
   type Member,
   type Moment,
 } from "./member.ts";
-import { WORKER_END, WORKER_HELLO, type HookIdentity, type HookReport } from "./protocol.ts";
+import {
+  WORKER_END,
+  WORKER_HELLO,
+  WORKER_PROGRESS,
+  type HookIdentity,
+  type HookProgress,
+  type HookReport,
+} from "./protocol.ts";
 
 const MIN_SCAN_INTERVAL_MS = 100;
 const MAX_SCAN_INTERVAL_MS = 10_000;
@@ -28,10 +35,13 @@ const MAX_SCAN_INTERVAL_MS = 10_000;
 const LAUNCH_MS = 300;
 /** A message that comes this long after its pid's exit is from another process. */
 const LATE_MESSAGE_MS = 5000;
+const MAX_SAVES = 64;
 
 interface Events {
   /** It has raised an exception or come to its last exit handler, and this is how it stood. */
   "told-end": [member: Member, report: HookReport, hasRaised: boolean];
+  /** `isLast` if it told this as it ended. */
+  progress: [member: Member, progress: HookProgress, isLast: boolean];
   exit: [member: Member];
 }
 
@@ -61,8 +71,10 @@ export class RankTable extends EventEmitter<Events> {
     super();
     handlers
       ?.on(WORKER_HELLO, (identity, caller) => void this.noteHello(identity, caller))
+      .on(WORKER_PROGRESS, ({ pid, progress }) => this.noteProgress(pid, progress))
       .on(WORKER_END, ({ identity, report, traceback, lastWrite }) => {
         const member = this.noteHello(identity, undefined);
+        this.noteProgress(member.pid, report.progress, true);
         if (traceback === null) member.scriptEnd = this.mark(member, {});
         else member.raised = this.mark(member, { traceback, lastWrite });
         this.emit("told-end", member, report, traceback !== null);
@@ -121,6 +133,17 @@ export class RankTable extends EventEmitter<Events> {
     const member = Object.assign(this.memberFor(pid), facts);
     if (member.role !== role) this.assignRole(member, role);
     return member;
+  }
+
+  /** Messages come on several connections, so an older one may come last. */
+  noteProgress(pid: number, progress: HookProgress, isLast = false): void {
+    const member = this.memberFor(pid);
+    const saves = new Map(member.saves?.map((each) => [each.id, each]));
+    for (const each of progress.saves)
+      if (each.version >= (saves.get(each.id)?.version ?? 0)) saves.set(each.id, each);
+    member.saves = [...saves.values()].slice(-MAX_SAVES);
+    member.step = progress.step ?? member.step;
+    this.emit("progress", member, progress, isLast);
   }
 
   noteEnd(member: Member, status: number | null): void {

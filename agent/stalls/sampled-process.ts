@@ -40,6 +40,7 @@ export class SampledProcess {
   constructor(
     readonly member: Member,
     private readonly now: () => number,
+    private readonly onReport?: (report: HookReport) => void,
   ) {
     this.history = new History(now());
   }
@@ -74,6 +75,7 @@ export class SampledProcess {
       this.question = undefined;
       if (!report) return;
       this.silence = undefined;
+      this.onReport?.(report);
       // The stack of an exception says more than the one of the exit that follows it.
       if (!this.ending) this.history.note(report, this.now());
     };

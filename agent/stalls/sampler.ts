@@ -83,7 +83,13 @@ export class Sampler extends EventEmitter<{ polled: [] }> {
   }
 
   private of(member: Member): SampledProcess {
-    const sampled = this.sampled.get(member) ?? new SampledProcess(member, () => this.ticker.now());
+    const sampled =
+      this.sampled.get(member) ??
+      new SampledProcess(
+        member,
+        () => this.ticker.now(),
+        ({ progress }) => this.table.noteProgress(member.pid, progress),
+      );
     this.sampled.set(member, sampled);
     return sampled;
   }

@@ -8,8 +8,12 @@ import { processTable } from "./process-table.ts";
 
 const REPORT = {
   ...{ collectives: 0, groups: [], hasLeft: false, isPending: null, pending: null, frames: [] },
-  ...{ usesPointToPoint: false, hasTrained: false, place: null, call: null, activity: null },
+  ...{ usesPointToPoint: false, place: null, call: null, activity: null },
   ...{ moves: 0, samples: 0, waitingSamples: 0, profile: [] },
+  progress: {
+    ...{ countsSteps: false, missesSteps: false, saves: [] },
+    ...{ step: null, steppedAt: 0, totalSteps: null },
+  },
 };
 
 /** The outline's first process is the command. */

@@ -9,6 +9,7 @@ import { safeLines } from "../../base/safe.ts";
 import { within } from "../../base/waiting.ts";
 import { exitCodeOf, type Cause } from "../../blame/cause.ts";
 import { adviceFor, headline, signalName } from "../../blame/wording.ts";
+import type { Account } from "../../checkpoints/ledger.ts";
 import type { FindingsLog } from "../../stalls/findings.ts";
 import { describeGroup } from "../../stalls/stacks.ts";
 import { workersOf } from "../../stopping/summary.ts";
@@ -26,6 +27,7 @@ export interface AttemptRecord extends AttemptResult {
   attempt: number;
   startedAt: Date;
   findings: FindingsLog["summary"];
+  account: Account;
   /** What an earlier stop left half written, if this attempt failed on it. */
   torn?: TornFiles;
 }

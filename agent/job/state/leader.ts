@@ -1,6 +1,6 @@
 import type { Log } from "../../base/log.ts";
 import { blame, type Evidence } from "../../blame/blame.ts";
-import { mayRestartHelp, type Cause, type NodeIdentity } from "../../blame/cause.ts";
+import type { Cause, NodeIdentity } from "../../blame/cause.ts";
 import type { Policy } from "../../peers/barrier/messages.ts";
 import { LinkHealth } from "./link-health.ts";
 import { STAGES, type JobState, type NodeReport } from "./messages.ts";
@@ -25,10 +25,11 @@ export interface AttemptConfig {
   names: readonly string[];
   /** How many of the restarts so far no longer count, if the attempt ends for this cause. */
   countEarnedRestarts?: (cause: Cause) => number;
+  mayRestartHelp: (cause: Cause) => boolean;
 }
 
 export function earnsRestart(cause: Cause | null, config: AttemptConfig): boolean {
-  if (!cause || !mayRestartHelp(cause)) return false;
+  if (!cause || !config.mayRestartHelp(cause)) return false;
   return config.attempt - (config.countEarnedRestarts?.(cause) ?? 0) < config.policy.maxRestarts;
 }
 
@@ -121,7 +122,7 @@ export class Leader {
     this.advance(now);
   }
 
-  /** Stops a job that has stood still for longer than the user allows. */
+  /** Stops a job that has failed a check, or has stood still for longer than the user allows. */
   stopFor(cause: Cause, now: number): void {
     if (this.order === "train") this.note("job", { cause, at: now });
     this.advance(now);

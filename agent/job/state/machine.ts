@@ -24,7 +24,7 @@ export type AttemptEvent =
   | { type: "report"; nodeRank: number; report: NodeReport }
   | { type: "job-state"; jobState: JobState }
   | { type: "tick" | "signalled" }
-  | { type: "failing" | "stalled"; cause: Cause }
+  | { type: "failing" | "stalled" | "refused"; cause: Cause }
   | ({ type: "ended"; samples?: NodeSamples } & RunResult);
 
 export interface Reading {
@@ -149,6 +149,8 @@ export class AttemptMachine {
       }
       case "stalled":
         return leader?.stopFor(event.cause, reading.now);
+      case "refused":
+        return leader ? leader.stopFor(event.cause, reading.now) : this.stopFor(event.cause, true);
       case "report":
         if (hasReached(event.report.stage, "ended"))
           this.stops.set(event.nodeRank, event.report.stop);
@@ -324,6 +326,7 @@ export class AttemptMachine {
   private exitCodeFor(cause: Cause | null): number {
     if (!cause) return this.ownExitCode;
     if (cause.kind === "hung") return EXIT.hung;
+    if (cause.kind === "refused") return EXIT.disagreement;
     const failedNodeRank =
       cause.kind === "failed" && (cause.awaited?.failedNodeRank ?? cause.nodeRank);
     const isOwn = failedNodeRank === this.config.node.nodeRank;

@@ -4,6 +4,7 @@ import * as v from "valibot";
 import { MAX_GROUPS, MAX_RANGES_LENGTH } from "../../blame/awaited.ts";
 import type { Cause } from "../../blame/cause.ts";
 import { MAX_LINE_LENGTH, MAX_LINES } from "../../blame/quote.ts";
+import { refusal } from "../../checkpoints/ledger-messages.ts";
 import { MAX_FRAME_LENGTH, MAX_FRAMES } from "../../ranks/frames.ts";
 import { count, exitStatus, line, list, name, parse } from "../../rpc/schemas.ts";
 import { nodeSamples } from "../../stalls/samples.ts";
@@ -38,6 +39,7 @@ const cause: v.GenericSchema<unknown, Cause> = v.variant("kind", [
   }),
   v.object({ kind: v.literal("stopped"), ...node }),
   v.object({ kind: v.literal("lost"), ...node, link: v.picklist(["closed", "silent"]) }),
+  v.object({ kind: v.literal("refused"), ...node, ...refusal.entries }),
   v.object({
     kind: v.literal("hung"),
     idleMs: count,

@@ -18,7 +18,7 @@ KEY = os.environ.get("TRAINAGENT_SOCKET_KEY", "")
 OWNER = "TRAINAGENT_WORKER"
 PLACE = ("RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID")
 FRAMEWORKS = ("torch.distributed", "jax")
-TRAINER_PACKAGES = ("torch", "transformers", "lightning", "pytorch_lightning")
+LIBRARIES = ("torch", "transformers", "lightning", "pytorch_lightning", "safetensors", "accelerate")
 # These modules as they are before the script, or gevent, can patch them.
 ORIGINAL = {n: vars(__import__(n)).copy() for n in ("builtins", "posix", "time", "_thread")}
 
@@ -52,8 +52,6 @@ def install() -> None:
     if not is_child and (get("LOCAL_RANK") or get("TRAINAGENT_ALL_STACKS")):
         os.environ[OWNER] = f"{pid} {place}"
         _call("start")
-    if "true" in (get("TRAINAGENT_SAVE_ON_STOP"), get("TRAINAGENT_AUTO_RESUME")):
-        _ImportWatcher.wraps_trainers = True
 
 
 def _is_main_interpreter() -> bool:
@@ -82,16 +80,17 @@ def _intercept_launch(names: "list[str]") -> None:
 
 
 class _ImportWatcher:
-    """An import finder that finds nothing, and wakes the hook when a framework is imported."""
+    """An import finder that finds nothing of its own, and wakes the hook for a framework."""
 
-    wraps_trainers = False
+    is_watching = False
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> "Any":
         if name in FRAMEWORKS:
             _call("start")
-        if name in TRAINER_PACKAGES and self.wraps_trainers:
-            self.wraps_trainers = False
-            _call("wrap_trainers")
+        if name in LIBRARIES and not self.is_watching:
+            self.is_watching = True
+            _call("watch_libraries")
+        return _reporter.find_spec(name) if _reporter else None
 
 
 def _call(method: str) -> None:

@@ -42,13 +42,13 @@ class Connection:
         self._last_id += 1
         self._send({"type": "request", "id": self._last_id, "method": method, "params": params})
 
-    def ask(self, method: str, params: object) -> "Any":
-        """Waits for as long as the agent lives, which sets its own limits. Only launchers ask."""
-        self._socket.use().setblocking(True)
+    def ask(self, method: str, params: object, timeout: "float | None" = None) -> "Any":
+        """Without a timeout it waits for as long as the agent lives, which sets its own limits."""
+        self._socket.use().settimeout(timeout)
         self.tell(method, params)
         while True:
             for message in self._receive():
-                return message["result"]
+                return message.get("result")
 
     def respond(self, request_id: int, result: object) -> None:
         self._send({"type": "response", "id": request_id, "result": result})

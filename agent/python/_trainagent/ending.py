@@ -25,7 +25,9 @@ def uncaught() -> "BaseException | None":
 
 def describe(error: BaseException) -> str:
     lines = import_standard("traceback").format_exception(type(error), error, error.__traceback__)
-    text = "".join(lines) + stack.file_of(error)
+    # Before Python 3.11 the ledger can't take its frames out of a traceback.
+    own = tuple(f'  File "{each}' for each in stack.WATCHERS)
+    text = "".join([each for each in lines if not each.startswith(own)]) + stack.file_of(error)
     half = MAX_TRACEBACK_LENGTH // 2
     return text if len(text) <= 2 * half else f"{text[:half]}\n  ...\n{text[-half:]}"
 

@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     import _thread as thread
     import posix as posix
-    import time
+    import time as time
     from typing import Any
 else:
     Namespace = type(sys.implementation)

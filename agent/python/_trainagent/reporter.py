@@ -9,10 +9,11 @@ hook  -> worker-end      at an uncaught exception and at exit, on a connection o
 
 import sys
 
-from . import FRAMEWORKS, collector, ending, helpers, stack
+from . import FRAMEWORKS, collector, ending, helpers, imports, stack
 from .collectives import has_default_group
 from .connection import Connection
 from .dump import Dump
+from .ledger.saves import settle
 from .native import __builtins__ as __builtins__
 from .native import allocate_lock, get_ident, get_native_id, monotonic, posix, thread_time, variable
 from .sampler import Sampler
@@ -82,12 +83,19 @@ class Reporter:
         finally:
             self._start_thread()
 
-    def wrap_trainers(self) -> None:
-        from . import trainers
+    def watch_libraries(self) -> None:
+        from .ledger import libraries
 
-        trainers.install()
+        libraries.install()
+        if "true" in (variable("TRAINAGENT_SAVE_ON_STOP"), variable("TRAINAGENT_AUTO_RESUME")):
+            from . import trainers
+
+            trainers.install()
+
+    find_spec = staticmethod(imports.find_spec)
 
     def tell_exception(self) -> None:
+        settle()
         if self._lock.acquire(timeout=IDLE_SECONDS):
             try:
                 self._tell_exception()
@@ -101,6 +109,7 @@ class Reporter:
         """Stops the thread, which must not be inside PyTorch when the interpreter ends."""
         was_started, self._is_started = self._is_started, False
         self._stop_thread()
+        settle()
         if was_started and self._lock.acquire(timeout=IDLE_SECONDS):
             self._tell_exception()
             self._tell_end(None)

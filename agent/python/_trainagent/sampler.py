@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from . import stack
 from .collectives import Collectives
+from .ledger import progress
 from .native import __builtins__ as __builtins__
 from .saves import Saves
 
@@ -38,7 +39,7 @@ class Sampler:
         self._strayed_at = -float(MOVE_SECONDS)
         self._moves = 0
         self._moved_at = 0.0
-        self._uses_point_to_point = self._has_trained = False
+        self._uses_point_to_point = False
         self._outside_backward_at = 0.0
         self._samples = self._waiting = 0
         self._profile: dict[Frame, int] = {}
@@ -53,7 +54,7 @@ class Sampler:
             self._positions[frames] = stack.Position(frames)
         self.position = self._positions[frames]
         self._uses_point_to_point |= self.position.is_point_to_point
-        self._has_trained |= self.position.activity == "backward"
+        progress.has_run_backward |= self.position.activity == "backward"
         self._note_move(frames, now)
         self.saves.note_stack(frames, now)
         try:
@@ -92,7 +93,7 @@ class Sampler:
             "isPending": is_pending,
             "pending": self._pending[1] if is_current else None,
             "usesPointToPoint": self._uses_point_to_point,
-            "hasTrained": self._has_trained,
+            "progress": progress.read(),
             "frames": frames if len(frames) <= 2 * end else frames[:end] + frames[-end:],
             "place": position.place,
             "call": position.call,

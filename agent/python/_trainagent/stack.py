@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 MAX_DEPTH = 400
 
 HOOK = os.path.dirname(__file__) + "/"
+# These stand between the script and its libraries, and are left out of every stack.
+WATCHERS = (f"{HOOK}ledger/", f"{HOOK}imports.py")
 POINT_TO_POINT = ("send", "recv", "isend", "irecv", "batch_isend_irecv")
 BLOCKING_CALLS = (
     *POINT_TO_POINT,
@@ -58,7 +60,8 @@ def of_thread(thread_id: int) -> Stack:
         # The frames beyond this one are those of the parent that forked the process.
         if code.co_name == "_bootstrap" and code.co_filename.endswith("multiprocessing/process.py"):
             break
-        frames.append((code.co_name, code.co_filename, line or 0))
+        if not code.co_filename.startswith(WATCHERS):
+            frames.append((code.co_name, code.co_filename, line or 0))
     return tuple(frames)
 
 
@@ -66,7 +69,8 @@ def of_traceback(traceback: TracebackType | None) -> Stack:
     frames = []
     while traceback:
         code = traceback.tb_frame.f_code
-        frames.append((code.co_name, code.co_filename, traceback.tb_lineno or 0))
+        if not code.co_filename.startswith(WATCHERS):
+            frames.append((code.co_name, code.co_filename, traceback.tb_lineno or 0))
         traceback = traceback.tb_next
     return tuple(reversed(frames))[:MAX_DEPTH]
 

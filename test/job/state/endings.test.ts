@@ -14,6 +14,7 @@ const configOf = (nodeRank) => ({
   names: ["a", "b"],
   node: { nodeRank },
   graceMs: 1000,
+  mayRestartHelp: () => true,
 });
 
 function nodeOf(nodeRank) {
@@ -145,6 +146,7 @@ test("after a bug in the machine, the node waits for its command and exits with 
     links: { listen() {}, send },
     training: { ended: ended.promise, failing: deferred().promise, stop: () => stops.push(true) },
     progress: { sampler: { sinceCollectiveMs: () => Infinity, samples() {} } },
+    ledger: { flush() {}, onRefusal() {} },
     stopSignal: new AbortController().signal,
     clock: { now: () => 0, after: () => () => {} },
     status: new StatusStore(),

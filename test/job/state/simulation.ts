@@ -2,6 +2,7 @@
 // links, trainings and clocks. One seed gives one order of events.
 import { EventEmitter } from "node:events";
 import { deferred } from "../../../agent/base/waiting.ts";
+import { judgeRestart } from "../../../agent/job/restart-rules.ts";
 import { StatusStore } from "../../../agent/job/status-store.ts";
 import { supervise } from "../../../agent/job/supervise.ts";
 import { makeHello, EMPTY_IDENTITY } from "../../../agent/peers/barrier/messages.ts";
@@ -185,7 +186,11 @@ export class Simulation {
     const names = start.agents.map(({ rank }) => `box-${rank}`);
     const node = (run.node = { nodeRank: agent.rank, nodeName: names[agent.rank] });
     void supervise({
-      config: { attempt: start.attempt, policy: this.policy, names, node, graceMs: GRACE_MS },
+      config: {
+        ...{ attempt: start.attempt, policy: this.policy, names, node, graceMs: GRACE_MS },
+        mayRestartHelp: (cause) => !judgeRestart(cause).obstacle,
+      },
+      ledger: { flush() {}, onRefusal() {} },
       links: {
         listen: (onEvent) => (listener = onEvent),
         send: (message, to) => this.#send(start, agent.rank, message, to),

@@ -5,8 +5,7 @@ It wraps the Trainer of transformers or of Lightning once the script has importe
 
 from __future__ import annotations
 
-import sys
-
+from ..imports import after_import
 from .agent import SETTINGS, warn
 
 TYPE_CHECKING = False
@@ -17,7 +16,22 @@ _restore_backward: Callable[[], None] | None = None
 
 
 def install() -> None:
-    sys.meta_path.insert(0, _ImportWatcher())
+    for name, action in _AFTER_IMPORT.items():
+        after_import(name, _or_warn(action))
+
+
+def _or_warn(action: Callable[[Any], None]) -> Callable[[Any], None]:
+    def act(module: Any) -> None:
+        try:
+            action(module)
+        except Exception as error:
+            package = module.__name__.split(".")[0]
+            warn(
+                f"{SETTINGS} can't apply to this version of {package}: {error!r}",
+                "use transformers 4.46 or Lightning 2.0, or a later one",
+            )
+
+    return act
 
 
 def note_trainer() -> None:
@@ -71,44 +85,3 @@ _AFTER_IMPORT = {
     "pytorch_lightning.trainer.trainer": _wrap_lightning,
     "torch.autograd": _watch_for_bare_loop,
 }
-
-
-class _ImportWatcher:
-    """Leaves each import to the other finders, and acts once the module has run."""
-
-    def __init__(self) -> None:
-        self._finding: set[str] = set()
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in _AFTER_IMPORT or name in self._finding:
-            return None
-        from importlib.util import find_spec
-
-        self._finding.add(name)
-        try:
-            spec = find_spec(name)
-        finally:
-            self._finding.discard(name)
-        if spec and spec.loader:
-            spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
-        return spec
-
-
-class _Loader:
-    def __init__(self, loader: Any) -> None:
-        self._loader = loader
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
-
-    def exec_module(self, module: Any) -> None:
-        module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
-        try:
-            _AFTER_IMPORT[module.__name__](module)
-        except Exception as error:
-            package = module.__name__.split(".")[0]
-            warn(
-                f"{SETTINGS} can't apply to this version of {package}: {error!r}",
-                "use transformers 4.46 or Lightning 2.0, or a later one",
-            )
