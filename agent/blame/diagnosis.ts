@@ -16,9 +16,10 @@ export function diagnose(chain: readonly Raised[], clues: Clues): Diagnosis {
   const isRoutine = ROUTINE.test(first[0] ?? "");
   const relevant = [first, ...later.filter((each) => isRoutine || !isEcho(each))];
   const message = isEcho(first) ? first : relevant.flat();
-  const own = matchSignature(message);
+  const frames = chain.flatMap((each) => each.frames.flat());
+  const own = matchSignature(message, frames);
   const isSecond = isSecondary({ signature: own });
-  const signature = matchSignature([...message, ...clues.lines.slice(isSecond ? -1 : 0)]);
+  const signature = matchSignature([...message, ...clues.lines.slice(isSecond ? -1 : 0)], frames);
   if (signature === null) return { signature: matchGeneral(relevant.at(-1) ?? []) };
   const isFromClue = signature !== own && !isSecondary({ signature });
   return markGuess(

@@ -53,17 +53,22 @@ export function findSignature(id: string | null): Signature | undefined {
   return SIGNATURES.find((each) => each.id === id);
 }
 
-export const matchSignature = (lines: readonly string[]): string | null => match(SPECIFIC, lines);
-export const matchGeneral = (lines: readonly string[]): string | null => match(GENERAL, lines);
+type Lines = readonly string[];
+
+export const matchSignature = (lines: Lines, frames: Lines = []): string | null =>
+  match(SPECIFIC, lines, frames);
+export const matchGeneral = (lines: Lines): string | null => match(GENERAL, lines, []);
 
 /** For a process that a signal killed. `status` is minus the signal's number. */
 export function signatureOfSignal(status: number | null): Signature | undefined {
   return SIGNATURES.find(({ signal }) => signal !== undefined && -signal === status);
 }
 
-function match(signatures: readonly Signature[], lines: readonly string[]): string | null {
-  const has = (pattern: RegExp): boolean => lines.some((line) => pattern.test(line));
-  const fits = ({ pattern, also }: Signature): boolean =>
-    pattern !== undefined && has(pattern) && (also === undefined || has(also));
+function match(signatures: readonly Signature[], lines: Lines, frames: Lines): string | null {
+  const has = (pattern: RegExp | undefined, among = lines): boolean =>
+    pattern !== undefined && among.some((line) => pattern.test(line));
+  const fits = ({ pattern, also = pattern, unless, raisedIn }: Signature): boolean =>
+    (has(pattern) && has(also) && !has(unless)) ||
+    (has(raisedIn?.error) && has(raisedIn?.frame, frames));
   return signatures.find(fits)?.id ?? null;
 }

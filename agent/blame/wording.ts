@@ -64,7 +64,7 @@ export function adviceFor(cause: Cause): { category?: Category; meaning?: string
         : {
             category: "code",
             meaning: "this rank ended while the others still needed it",
-            fix: "give every rank the same number of steps",
+            fix: "give every rank the same number of steps, and look for a collective that only some ranks call, as in a save",
           };
     case "lost":
       return { fix: "see that pod's events for an OOM kill, an eviction or a failed machine" };

@@ -32,7 +32,7 @@ describe("a worker's own error", () => {
     expect(uncaughtError(onStderr(stderr), 2).signature).toBe("peer-gone");
     expect(uncaughtError(onStderr(stderr))).toEqual({
       rank: 3,
-      signature: "missing-key",
+      signature: null,
       lines: [
         "Traceback (most recent call last):",
         '  File "train.py", line 9, in main',
@@ -76,7 +76,7 @@ Traceback (most recent call last):\n  File "a.py", line 1, in a\nimport x    \n 
     const beforeBar = traceback("RuntimeError: CUDA out of memory") + "\r5/9".repeat(100);
     expect(lastError(onStderr(beforeBar), 0).signature).toBe(null);
     const source = traceback("NameError: e").replace("step()", 'if "CUDA out of memory" in e:');
-    expect(lastError(onStderr(source), 0).signature).toBe("undefined-name");
+    expect(lastError(onStderr(source), 0).signature).toBe(null);
   });
 });
 

@@ -32,7 +32,7 @@ torch.nn.Linear(4, 2)(torch.ones(rank + 1, 3))`,
     await exitCodes(job.nodes);
     expect(await job.logged("first cause")).toMatch(/cause: all ranks failed alike: .* code 1$/);
     const { firstCause } = job.report(1);
-    expect(firstCause).toMatchObject({ isOnAllRanks: true, category: "code" });
+    expect(firstCause).toMatchObject({ isOnAllRanks: true, meaning: null });
     expect(firstCause.lines.join("\n")).toMatch(/train\.py", line 7[^]*cannot be multiplied/);
   });
 

@@ -42,7 +42,7 @@ describe("a chain", () => {
     expect(read(raised(ECHO) + DURING + raised("OSError: No space left on device")).signature).toBe(
       "peer-gone",
     );
-    expect(read(raised("IndexError: 4") + DURING + raised(ECHO)).signature).toBe("index-error");
+    expect(read(raised("IndexError: 4") + DURING + raised(ECHO)).signature).toBe(null);
     expect(read(raised("StopIteration") + DURING + raised(ECHO)).signature).toBe("peer-gone");
   });
 
@@ -108,11 +108,11 @@ describe("a reason outside the traceback", () => {
 
 describe("other forms of a traceback are read like Python's own:", () => {
   const message =
-    "RuntimeError: while the batch was put together from its samples, stack expects each tensor to be equal size";
+    "RuntimeError: while the batch was put together from its samples, default_collate: batch must contain tensors";
   test.for([
     [
       "rich",
-      `╭── Traceback (most recent call last) ──╮\n│ /job/fi │\n│ t.py:12 in epoch │\n│ │\n│   11 │ a = 1 │\n│ ❱ 12 │ │ step() │\n╰──╯\n${message.replace("expects ", "expects \n")}\n`,
+      `╭── Traceback (most recent call last) ──╮\n│ /job/fi │\n│ t.py:12 in epoch │\n│ │\n│   11 │ a = 1 │\n│ ❱ 12 │ │ step() │\n╰──╯\n${message.replace("samples, ", "samples, \n")}\n`,
     ],
     ["loguru", `${HEADER}\n\n>${OWN.slice(1)}\n    step()\n    └ <function step>\n\n${message}\n`],
     ["a logger's", raised(message).replace(/^(?=.)/gm, "ERROR 10:00:01 [core.py:7] ")],

@@ -94,10 +94,30 @@ export const ASCEND: readonly Signature[] = [
   {
     id: "npu-kernel",
     category: "unknown",
-    pattern: /error code( is|:) ?5070(1[14-8]|3[45])\b|(aicore|aivec) error exception/,
+    pattern: /error code( is|:) ?5070(1[14-8]|3[45])\b|(aicore|aivec) error exception|\[(aicore|vector core) exception\]/,
     sample: "RuntimeError: ACL stream synchronize failed, error code:507015",
     meaning: "a kernel failed on the NPU, through bad input, a bug in it or a faulty chip",
     fix: "run again with ASCEND_LAUNCH_BLOCKING=1 to see which, and read the log in ~/ascend/log",
+    ask: "devices",
+  },
+  {
+    id: "npu-memory-suspect",
+    category: "hardware",
+    pattern: /SUSPECT (DEVICE )?MEM ERROR/i,
+    sample: "RuntimeError: NPU function error: SUSPECT MEM ERROR",
+    meaning: "CANN suspects a fault in this NPU's own memory",
+    fix: "see `npu-smi info -t ecc -i N`; if it is always this chip, drain its machine",
+    ask: "devices",
+  },
+  {
+    id: "npu-peer-suspect",
+    category: "unknown",
+    pattern: /SUSPECT REMOTE ERROR|error code( is|:) ?507057\b/i,
+    sample: "RuntimeError: NPU function error: SUSPECT REMOTE ERROR, error code is 507057",
+    meaning:
+      "an access to memory failed on the NPU; CANN suspects another chip, but a kernel's bad address gives this too",
+    fix: `${LOOK_ELSEWHERE} each node's ~/ascend/log for the first error, and run again with ASCEND_LAUNCH_BLOCKING=1`,
+    isSecondary: true,
     ask: "devices",
   },
   {
@@ -123,7 +143,7 @@ export const ASCEND: readonly Signature[] = [
   {
     id: "hccl-transfer",
     category: "network",
-    pattern: /\bEI00(12|13|18)\b/,
+    pattern: /\bEI00(12|13|18)\b|HCCL OP RETRY FAILED/i,
     sample: "EI0013: a transfer to the peer was not completed",
     meaning: "a transfer between two chips failed: a bad link or a dead peer",
     fix: `${LOOK_ELSEWHERE} the two chips' ports with hccn_tool`,
@@ -133,11 +153,11 @@ export const ASCEND: readonly Signature[] = [
   {
     id: "cann-start",
     category: "config",
-    pattern: /error code( is| is :|:) ?500001\b|GEInitialize failed/,
+    pattern: /(error code( is| is :|:)|result =) ?500001\b|GEInitialize failed|\[Init\]\[Env\]/,
     sample: "RuntimeError: NPU function error: AclSetCompileopt, error code is 500001",
     meaning:
       "CANN could not start its compiler, often because a Python package that it needs is missing or too new",
-    fix: "read the first error in ~/ascend/log, and install the Python packages that CANN requires",
+    fix: "read the first error in ~/ascend/log, and install the Python packages that CANN requires, such as decorator and attrs",
     isGeneral: true,
   },
   {

@@ -3,6 +3,23 @@ import type { Signature } from "./signature.ts";
 
 export const CHECKPOINTS: readonly Signature[] = [
   {
+    id: "checkpoint-corrupt",
+    category: "storage",
+    // The three operands are the first bytes of a Git LFS pointer, a web page and JSON.
+    pattern:
+      /PytorchStreamReader failed (reading|locating)|Error while deserializing header|MetadataIncompleteBuffer|HeaderTooLarge|invalid load key|unexpected EOF, expected \d+ more bytes|Invalid magic number; corrupt file|Unsupported operand (118|60|123)\b/,
+    raisedIn: {
+      frame: /torch\/serialization\.py", line \d+, in load$/,
+      error: /^(EOFError|OSError: \[Errno 22\] Invalid argument)$/,
+    },
+    sample:
+      "RuntimeError: PytorchStreamReader failed reading zip archive: failed finding central directory",
+    meaning:
+      "a checkpoint is cut short or is not what its name says, as after an interrupted save or download",
+    fix: "resume from the one before, or download it again; a tiny file may be a Git LFS pointer",
+    isPermanent: true,
+  },
+  {
     id: "weights-only",
     category: "config",
     pattern: /Weights only load failed|upgrade torch to at least v2\.6/,
@@ -10,18 +27,6 @@ export const CHECKPOINTS: readonly Signature[] = [
     meaning:
       "torch.load refuses a file that holds more than tensors, or this PyTorch is too old to load it safely",
     fix: "for a file that you trust, use weights_only=False or add_safe_globals; otherwise use safetensors",
-    isPermanent: true,
-  },
-  {
-    id: "checkpoint-corrupt",
-    category: "storage",
-    pattern:
-      /PytorchStreamReader failed (reading|locating)|Error while deserializing header|MetadataIncompleteBuffer|HeaderTooLarge|invalid load key|unexpected EOF, expected \d+ more bytes|Invalid magic number; corrupt file/,
-    sample:
-      "RuntimeError: PytorchStreamReader failed reading zip archive: failed finding central directory",
-    meaning:
-      "a checkpoint is cut short or is not what its name says, as after an interrupted save or download",
-    fix: "resume from the one before, or download it again; a tiny file may be a Git LFS pointer",
     isPermanent: true,
   },
   {
@@ -47,8 +52,8 @@ export const CHECKPOINTS: readonly Signature[] = [
     id: "checkpoint-mismatch",
     category: "config",
     pattern:
-      /Error\(s\) in loading state_dict|size mismatch for \S+: copying a param|Missing key in checkpoint state_dict|loaded state dict (contains a parameter group|has a different number)|Trying to set a tensor of shape|checkpoint contains only the model/,
-    sample: "RuntimeError: Error(s) in loading state_dict for Net:",
+      /(Missing|Unexpected) key\(s\) in state_dict|size mismatch for \S+: copying a param|Missing key in checkpoint state_dict|loaded state dict (contains a parameter group|has a different number)|Trying to set a tensor of shape|checkpoint contains only the model/,
+    sample: 'RuntimeError: Error(s) in loading state_dict for Net:\n\tMissing key(s) in state_dict: "a".',
     meaning: "the checkpoint does not fit the model or the optimizer that the script built",
     fix: "use the settings that it was saved with, or load only the weights that fit",
     isPermanent: true,

@@ -16,7 +16,7 @@ export const DATA: readonly Signature[] = [
     id: "dataset-format",
     category: "data",
     pattern:
-      /Arrow(Invalid|TypeError|NotImplementedError): (?!.*(magic bytes|Expected to (be able to )?read|schema message))|(Generation)?CastError|Couldn't cast array of type|ParserError: Error tokenizing data/,
+      /Arrow(Invalid|TypeError|NotImplementedError): (?!.*(magic bytes|Expected to (be able to )?read|schema message|offset overflow))|(Generation)?CastError|Couldn't cast array of type|ParserError: Error tokenizing data/,
     sample: "pyarrow.lib.ArrowInvalid: Column(/text) changed from string to number in row 5",
     meaning: "the dataset's records are malformed, or don't all have the same columns and types",
     fix: "correct the record that is named, and give each column one type in all files",
@@ -36,9 +36,13 @@ export const DATA: readonly Signature[] = [
     id: "batch-shapes",
     category: "data",
     pattern:
-      /stack expects each tensor to be equal size|Trying to resize storage that is not resizable|each element in list of batch should be of equal size|Unable to create tensor, you should probably activate|expected sequence of length \d+ at dim|default_collate: batch must contain/,
-    sample:
-      "RuntimeError: stack expects each tensor to be equal size, but got [5] at entry 0 and [7] at entry 1",
+      /each element in list of batch should be of equal size|Unable to create tensor, you should probably activate|default_collate: batch must contain/,
+    raisedIn: {
+      frame: /collat/i,
+      error:
+        /stack expects each tensor to be equal size|Trying to resize storage that is not resizable|expected sequence of length \d+ at dim/,
+    },
+    sample: "RuntimeError: each element in list of batch should be of equal size",
     meaning: "the samples of a batch differ in size or type, so they can't be stacked",
     fix: "pad, truncate or resize them, or give the loader a collate_fn",
     isPermanent: true,
@@ -47,7 +51,7 @@ export const DATA: readonly Signature[] = [
     id: "dataset-empty",
     category: "data",
     pattern:
-      /num_samples should be a positive integer|not seem to be a single sample|EmptyDatasetError|Found 0 files in|Found no valid file for|Cannot find valid samples|Invalid key: \d+ is out of bounds for size 0|corresponds to no data/,
+      /num_samples should be a positive integer|EmptyDatasetError|Found 0 files in|Found no valid file for|Cannot find valid samples|Invalid key: \d+ is out of bounds for size 0|corresponds to no data/,
     sample: "ValueError: num_samples should be a positive integer value, but got num_samples=0",
     meaning: "the dataset has no samples",
     fix: "check its path and its filters, and that this node mounts the volume",
@@ -90,16 +94,6 @@ export const DATA: readonly Signature[] = [
     isGeneral: true,
   },
   {
-    id: "dataset-failed",
-    category: "data",
-    pattern: /DatasetGenerationError/,
-    sample:
-      "datasets.exceptions.DatasetGenerationError: An error occurred while generating the dataset",
-    meaning: "the dataset's files could not be read into a table",
-    fix: "correct what the first exception of the chain names",
-    isGeneral: true,
-  },
-  {
     id: "loader-died",
     category: "unknown",
     pattern:
@@ -109,14 +103,5 @@ export const DATA: readonly Signature[] = [
     fix: "run with num_workers=0 to see its own error; check the host's memory and /dev/shm",
     isGeneral: true,
     ask: "memory",
-  },
-  {
-    id: "loader-timeout",
-    category: "unknown",
-    pattern: /DataLoader timed out after/,
-    sample: "RuntimeError: DataLoader timed out after 30 seconds",
-    meaning: "the data loader gave no batch within its time-out",
-    fix: "check the storage that it reads, or raise the loader's timeout",
-    isGeneral: true,
   },
 ];

@@ -36,7 +36,7 @@ export const DEEPSPEED: readonly Signature[] = [
     id: "zero-order",
     category: "code",
     pattern:
-      /disagreement between rank\d+ and rank\d+|'status': '(NOT_AVAILABLE|INFLIGHT)'|still have inflight params|Cannot partition a param in flight|tracing error at step/,
+      /disagreement (on list \w+ )?between rank\d+ and rank\d+|'status': '(NOT_AVAILABLE|INFLIGHT)'|still have inflight params|Cannot partition a param in flight|tracing error at step/,
     sample: "RuntimeError: disagreement between rank0 and rank2",
     meaning:
       "ZeRO-3 lost track of the parameters: the modules ran in another order on some rank or step",
@@ -57,7 +57,7 @@ export const DEEPSPEED: readonly Signature[] = [
     id: "parallel-sizes",
     category: "config",
     pattern:
-      /(world.size|global.batch.size|num_\w+|number of layers).{0,40}(is not|must be|should be) (divisible by|a multiple of)|Invalid parallel dims|Mesh should not be bigger than/i,
+      /(world.size|global.batch.size|num_\w*(layers|heads|query_groups|experts)|number of layers).{0,40}(is not|must be|should be) (divisible by|a multiple of)|Invalid parallel dims|Mesh should not be bigger than/i,
     sample: "RuntimeError: world_size (6) is not divisible by 4",
     meaning: "the parallel sizes don't divide the number of ranks, the batch or the model",
     fix: "choose tensor, pipeline and batch sizes that divide them",

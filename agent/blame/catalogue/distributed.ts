@@ -6,7 +6,7 @@ export const DISTRIBUTED: readonly Signature[] = [
     id: "port-in-use",
     category: "config",
     pattern:
-      /server socket has failed to (listen|bind)|EADDRINUSE|(RuntimeError|Errno 98\]):? Address already in use/i,
+      /server socket has failed to (listen|bind)|EADDRINUSE|RuntimeError: Address already in use/i,
     sample: "code: -98, name: EADDRINUSE",
     meaning: "the master port is held by an old worker, or by another job on the host network",
     fix: "end that process, or choose another --master-port",
@@ -77,8 +77,8 @@ export const DISTRIBUTED: readonly Signature[] = [
     pattern: /Gloo connectFullMesh failed/i,
     sample: "Gloo connectFullMesh failed with Connection refused",
     meaning:
-      "Gloo chose loopback or an interface that the other nodes can't reach, or a peer ended as they connected",
-    fix: "set GLOO_SOCKET_IFNAME",
+      "Gloo could not reach the address that a peer gave: it is of the wrong interface, or that peer has ended or belongs to an earlier run",
+    fix: "check GLOO_SOCKET_IFNAME; with a file:// init_method, delete the file that an earlier run left",
     isSecondary: true,
   },
   {
@@ -99,6 +99,17 @@ export const DISTRIBUTED: readonly Signature[] = [
     sample: "torch.distributed.DistStoreError: wait timeout after 5000ms, keys: /0",
     meaning: "a rank waited in vain for another to join a group or reach its first collective",
     fix: `${LOOK_ELSEWHERE} what the other ranks do before that point, such as loading data, or raise the time-out`,
+    isSecondary: true,
+    isTimeout: true,
+  },
+  {
+    id: "first-collective-timeout",
+    category: "network",
+    pattern: /WorkNCCL\(SeqNum=1,.* ran for \d+ milliseconds before timing out/,
+    sample: "WorkNCCL(SeqNum=1, OpType=ALLREDUCE) ran for 60001 milliseconds before timing out.",
+    meaning:
+      "a group's very first collective never ended: its devices can't reach each other, or some rank did not come to it",
+    fix: "test the links with `trainagent doctor --cluster`; NCCL_P2P_DISABLE=1 or NCCL_IB_DISABLE=1 shows which kind is at fault",
     isSecondary: true,
     isTimeout: true,
   },

@@ -84,13 +84,4 @@ export const DOWNLOADS: readonly Signature[] = [
     fix: "check the name, and the pod's DNS",
     isGeneral: true,
   },
-  {
-    id: "connection-broke",
-    category: "network",
-    pattern: /^Connection(Reset|Refused|Aborted)?Error\b|^BrokenPipeError\b/,
-    sample: "ConnectionRefusedError: [Errno 111] Connection refused",
-    meaning: "the other end of a connection or a pipe is gone",
-    fix: "the stack shows what the script talked to: look at that process or server",
-    isGeneral: true,
-  },
 ];

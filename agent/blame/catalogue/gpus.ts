@@ -25,7 +25,7 @@ export const GPUS: readonly Signature[] = [
     id: "device-fault",
     category: "hardware",
     pattern:
-      /uncorrectable (ECC|NVLink) error|ECC_UNCORRECTABLE|ECCNotCorrectable|\bXid( \(.*?\))?:? (48|64|74|94|95)\b|MULTI BIT ECC ERROR|\bUCE ERROR|HCCS LINK ERROR/i,
+      /uncorrectable (ECC|NVLink) error|ECC_UNCORRECTABLE|ECCNotCorrectable|\bXid( \(.*?\))?:? (48|64|74|94|95)\b|MULTI BIT ECC ERROR|\bUCE ERROR|\b(HCCS|UB) LINK ERROR/i,
     sample: "NVRM: Xid (PCI:0000:3b:00): 48, pid=7",
     meaning: "a device's memory or link is faulty",
     fix: "reset the device or drain its machine, and run the job on another",
@@ -106,10 +106,20 @@ export const GPUS: readonly Signature[] = [
     id: "no-device",
     category: "config",
     pattern:
-      /no (CUDA|ROCm)-capable device|No (CUDA|HIP) GPUs are available|Found no NVIDIA driver|Torch not compiled with (CUDA|ROCm) enabled|ProcessGroupNCCL is only supported with GPUs|No supported gpu backend found/i,
+      /no (CUDA|ROCm)-capable device|No (CUDA|HIP) GPUs are available|Found no NVIDIA driver|Torch not compiled with (CUDA|ROCm) enabled|ProcessGroupNCCL is only supported with GPUs|No supported gpu backend found|doesn't support bf16\/gpu(?!.*Ampere)/i,
     sample: "RuntimeError: No CUDA GPUs are available",
     meaning: "the process sees no GPU, or its PyTorch is built without support for one",
     fix: "give the container its devices, and check the visibility variable and the PyTorch build",
+    isPermanent: true,
+  },
+  {
+    id: "nvml-missing",
+    category: "config",
+    pattern:
+      /Failed to open libnvidia-ml\.so|libnvidia-ml\.so\S*: cannot open|NVML Shared Library Not Found/,
+    sample: "Last error: Failed to open libnvidia-ml.so.1",
+    meaning: "the driver's management library, which comes from the host, is not in the container",
+    fix: "add `utility` to NVIDIA_DRIVER_CAPABILITIES, or add the library's folder to LD_LIBRARY_PATH",
     isPermanent: true,
   },
   {
@@ -133,7 +143,7 @@ export const GPUS: readonly Signature[] = [
     id: "old-gpu",
     category: "config",
     pattern:
-      /only supports Ampere GPUs or newer|[Bb]f(loat)?16 is only supported on GPUs with|does not support bfloat16|doesn't support bf16|tf32 requires Ampere|compute capability .* required for FP8|requires \.target sm_\d+ or higher/,
+      /only supports Ampere GPUs or newer|[Bb]f(loat)?16 is only supported on GPUs with|does not support bfloat16|doesn't support bf16.*Ampere|tf32 requires Ampere|compute capability .* required for FP8|requires \.target sm_\d+ or higher/,
     sample: "RuntimeError: FlashAttention only supports Ampere GPUs or newer.",
     meaning:
       "this GPU lacks a feature that the settings ask for, such as bf16, FP8 or FlashAttention",

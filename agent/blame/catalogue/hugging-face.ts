@@ -16,16 +16,16 @@ export const HUGGING_FACE: readonly Signature[] = [
     id: "model-path",
     category: "config",
     pattern:
-      /Repo id must (be in the form|use alphanumeric)|Incorrect path_or_model_id|does not appear to have a file named|[Nn]o file named \S+.* found in directory|Can't load (the )?(tokenizer|configuration|model|image processor) (for|of)|Can't find 'adapter_config\.json'/,
+      /Repo id must (be in the form|use alphanumeric)|Incorrect path_or_model_id|Unrecognized model in|does not appear to have a file named|[Nn]o file named \S+.* found in directory|Can't load (the )?(tokenizer|configuration|model|image processor) (for|of)|Can't find 'adapter_config\.json'/,
     sample: "OSError: /models/tiny does not appear to have a file named config.json.",
-    meaning: "the model's folder is missing on this node, or lacks a file",
+    meaning: "the model's folder is missing or empty on this node, or lacks a usable file",
     fix: "check the path, that every node mounts the volume, and that the download is whole",
   },
   {
     id: "model-unknown",
     category: "config",
     pattern:
-      /Transformers does not recognize this architecture|Unrecognized (configuration class|model in)|Tokenizer class \w+ does not exist|trust_remote_code=True|did not match any variant of untagged enum|`rope_scaling` must be a dictionary/,
+      /Transformers does not recognize this architecture|Unrecognized configuration class|Tokenizer class \w+ does not exist|trust_remote_code=True|did not match any variant of untagged enum|`rope_scaling` must be a dictionary/,
     sample:
       "ValueError: Tokenizer class TinyTokenizer does not exist or is not currently imported.",
     meaning:

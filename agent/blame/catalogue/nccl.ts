@@ -1,6 +1,9 @@
 // NCCL and RCCL, and the RDMA verbs below them.
 import { LOOK_ELSEWHERE, type Signature } from "./signature.ts";
 
+/** Where NCCL gives its own reason, a list of the usual ones would mislead. */
+const HAS_REASON = /^Last error: /;
+
 export const NCCL: readonly Signature[] = [
   {
     id: "nccl-interface",
@@ -22,8 +25,8 @@ export const NCCL: readonly Signature[] = [
   {
     id: "memlock",
     category: "config",
-    pattern:
-      /ibv_reg_mr.*failed|ibv_create_qp failed|ibv_create_cq failed.*Cannot allocate memory/i,
+    // An old NCCL gives no reason, and its manual names this one.
+    pattern: /ibv_(reg_mr|create_qp|create_cq)\w* failed(.*Cannot allocate memory|$)/i,
     sample: "Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory",
     meaning: "RDMA may not lock enough memory",
     fix: "add the capability IPC_LOCK, or use --ulimit memlock=-1",
@@ -55,6 +58,14 @@ export const NCCL: readonly Signature[] = [
     meaning: "the RoCE GID index is wrong, or there is no route",
     fix: "correct or unset NCCL_IB_GID_INDEX; `trainagent doctor` names the right one",
     isPermanent: true,
+  },
+  {
+    id: "rdma-call",
+    category: "network",
+    pattern: /Call to ibv_\w+ failed/,
+    sample: "Call to ibv_create_qp failed with error Invalid argument",
+    meaning: "this node's RDMA adapter or its driver refused a call",
+    fix: "see the host's kernel log, and the adapters in NCCL_IB_HCA; NCCL_IB_DISABLE=1 shows whether the job works without RDMA",
   },
   {
     id: "mixed-link-layers",
@@ -157,6 +168,7 @@ export const NCCL: readonly Signature[] = [
     id: "nccl-usage",
     category: "config",
     pattern: /ncclInvalid(Usage|Argument)|NCCL.*invalid (usage|argument)/,
+    unless: HAS_REASON,
     sample: "RuntimeError: NCCL error in: c10d.cpp:1, invalid usage, NCCL version 2.9.9",
     meaning: "NCCL refused a call, most often because two ranks use one GPU",
     fix: "select the device by LOCAL_RANK before the first collective; NCCL_DEBUG=WARN shows the reason",
@@ -166,7 +178,8 @@ export const NCCL: readonly Signature[] = [
     id: "nccl-system",
     category: "unknown",
     pattern:
-      /nccl(System|Internal)Error|NCCL.*(unhandled system|internal) error|Call to ibv_\w+ failed|NCCL WARN NET\/OFI/i,
+      /nccl(System|Internal)Error|NCCL.*(unhandled system|internal) error|NCCL WARN NET\/OFI/i,
+    unless: HAS_REASON,
     sample: "RuntimeError: NCCL Error 2: unhandled system error",
     meaning:
       "a system call inside NCCL failed: the network interface, RDMA or /dev/shm are the usual places",

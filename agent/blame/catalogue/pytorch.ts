@@ -3,6 +3,26 @@ import type { Signature } from "./signature.ts";
 
 export const PYTORCH: readonly Signature[] = [
   {
+    id: "graph-changed",
+    category: "code",
+    pattern: /training graph has changed in this iteration/,
+    sample: "RuntimeError: Your training graph has changed in this iteration",
+    meaning:
+      "this step used other parameters than the first one, as when a batch skips a branch, and static_graph forbids that",
+    fix: "replace static_graph=True with find_unused_parameters=True, or let every batch use every branch",
+  },
+  {
+    id: "unused-outputs",
+    category: "code",
+    pattern: /Since `find_unused_parameters=True` is enabled/,
+    sample:
+      "RuntimeError: Expected to have finished reduction in the prior iteration. Since `find_unused_parameters=True` is enabled, this",
+    meaning:
+      "DDP waits for gradients of an output that the loss does not use, or of a forward pass that had no backward pass",
+    fix: "detach the outputs that the loss does not use, and run other forward passes under torch.no_grad()",
+    isPermanent: true,
+  },
+  {
     id: "unused-parameters",
     category: "code",
     pattern:
@@ -85,10 +105,20 @@ export const PYTORCH: readonly Signature[] = [
     id: "device-mismatch",
     category: "code",
     pattern:
-      /Expected all tensors to be on the same device|should be either on cpu or on the same device|can't convert \S+ device type tensor to numpy|Input type \(torch\.(cuda\.)?(\w+)\) and weight type \(torch\.(cuda\.)?\2\)|Cannot copy out of meta tensor|Expected a '\w+' device type for generator|module must have its parameters and buffers on device/,
+      /Expected all tensors to be on the same device|should be either on cpu or on the same device|can't convert \S+ device type tensor to numpy|Input type \(torch\.(cuda\.)?(\w+)\) and weight type \(torch\.(cuda\.)?\2\)|Expected a '\w+' device type for generator|module must have its parameters and buffers on device/,
     sample: "RuntimeError: Expected all tensors to be on the same device, but found cuda:1 and cpu",
     meaning: "an operation got tensors that are on different devices, or on the wrong one",
-    fix: "move the inputs and every module to the device of LOCAL_RANK",
+    fix: "move the inputs and every module to the device of LOCAL_RANK, and load checkpoints with map_location",
+    isPermanent: true,
+  },
+  {
+    id: "meta-tensor",
+    category: "code",
+    pattern: /Cannot copy out of meta tensor/,
+    sample: "NotImplementedError: Cannot copy out of meta tensor; no data!",
+    meaning:
+      "a weight was never given values: the checkpoint lacks it, or device_map has offloaded it",
+    fix: "look above for weights that were not loaded; load without device_map, or use to_empty() and initialize them",
     isPermanent: true,
   },
   {
@@ -137,16 +167,6 @@ export const PYTORCH: readonly Signature[] = [
     sample: "torch._dynamo.exc.Unsupported: a call can't be traced",
     meaning: "torch.compile or Triton could not compile a part of the model",
     fix: "run with TORCH_COMPILE_DISABLE=1 to see whether the model itself works; check that Triton's version fits PyTorch's",
-    isGeneral: true,
-  },
-  {
-    id: "shape-mismatch",
-    category: "code",
-    pattern:
-      /size of tensor a \(\d+\) must match|shapes cannot be multiplied|is invalid for input of size|Sizes of tensors must match|expanded size of the tensor|Expected input batch_size|shape mismatch|could not (be )?broadcast|to have \d+ channels, but got|must be the same as input size|shape of the mask .* does not match|Dimension out of range|cannot reshape (tensor|array)|Given normalized_shape|Expected (target|\dD.* input)|EinopsError|size mismatch|must have (the )?same number of dimensions/,
-    sample: "RuntimeError: mat1 and mat2 shapes cannot be multiplied (4x8 and 6x2)",
-    meaning: "two tensors' shapes don't fit each other",
-    fix: "print the shapes at the quoted line; if only some batches fail, look at their samples",
     isGeneral: true,
   },
 ];

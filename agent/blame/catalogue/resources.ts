@@ -32,7 +32,11 @@ export const RESOURCES: readonly Signature[] = [
     id: "shared-memory",
     category: "resources",
     pattern:
-      /bus error encountered in worker|killed by signal: Bus error|failed to extend \/dev\/shm|shared memory.*No space left|unable to (write to|allocate shared memory\(shm\) for) file <\/torch_|Error while creating shared memory segment/i,
+      /bus error encountered in worker|killed by signal: Bus error|failed to extend \/dev\/shm|shared memory.*No space left|unable to (write to|allocate shared memory\(shm\) for) file <\/torch_|Error while creating shared memory segment|No space left on device: '\/dev\/shm\/|NCCL WARN .*posix_fallocate failed/i,
+    raisedIn: {
+      frame: /multiprocessing\/(synchronize|shared_memory)\.py/,
+      error: /No space left on device/,
+    },
     sample: "ERROR: Unexpected bus error encountered in worker.",
     meaning: "/dev/shm is too small",
     fix: "mount `emptyDir: {medium: Memory, sizeLimit: 8Gi}` at /dev/shm, or use --shm-size 8g",

@@ -1,7 +1,10 @@
 export type Category =
   "code" | "data" | "config" | "resources" | "hardware" | "network" | "storage" | "unknown";
 
-/** One family of failures. Reports carry its id, so an id is never changed or reused. */
+/**
+ * One family of failures. An entry says more than the error does, or decides on the restart: a wrong
+ * explanation is worse than none. Reports carry its id, so an id is never changed or reused.
+ */
 export interface Signature {
   id: string;
   category: Category;
@@ -9,6 +12,10 @@ export interface Signature {
   pattern?: RegExp;
   /** Some line, the same or another, must match this too. */
   also?: RegExp;
+  /** No line may match this, which shows another cause behind the same words. */
+  unless?: RegExp;
+  /** An error that has many causes, and is of this family only below such a frame. */
+  raisedIn?: { frame: RegExp; error: RegExp };
   /** The number of the signal that shows this failure without a word. */
   signal?: number;
   /** An error of this family. A test checks that it is matched by this entry, and no earlier one. */

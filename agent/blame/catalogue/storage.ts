@@ -25,6 +25,8 @@ export const STORAGE: readonly Signature[] = [
     category: "storage",
     pattern:
       /Input\/output error|Transport endpoint is not connected|Remote I\/O error|Cannot send after transport endpoint shutdown|\[Errno (112|117)\]/,
+    // Sockets and RDMA fail with the same words.
+    unless: /Call to \w+ failed|NCCL WARN|gloo\/transport|DistNetworkError/,
     sample: "OSError: [Errno 5] Input/output error: '/mnt/set/7.bin'",
     meaning: "a disk or a network volume failed a read or a write",
     fix: "check the volume's server and this host's mount of it",
