@@ -1,16 +1,18 @@
 import path from "node:path";
 import { variable, type Env } from "../base/sourced.ts";
-import { joinEndpoint } from "../base/text.ts";
+import { joinEndpoint, range } from "../base/text.ts";
 import { MODULE_NAMES, PROGRAM_NAMES } from "../launchers/index.ts";
 import type { Launch } from "../launchers/launcher.ts";
 import { HOOK_FOLDER, SHIM_FOLDER } from "../python/files.ts";
 import { variableName, type Settings } from "../settings/declaration.ts";
 import { EXPORTED } from "../settings/load.ts";
 
+/** The signs of `srun` and Open MPI 4, under which JAX expects one process for each device. */
+const JAX_CLUSTERS = ["SLURM_STEP_NODELIST", "OMPI_MCA_orte_hnp_uri"];
 /** With one of these JAX is meant to find its coordinator itself, and an address would overrule that. */
 const JAX_FINDS_COORDINATOR = [
   ...["JAX_COORDINATOR_PORT", "JAX_COORDINATOR_BIND_ADDRESS"],
-  ...["SLURM_STEP_NODELIST", "OMPI_MCA_orte_hnp_uri"],
+  ...JAX_CLUSTERS,
   ...["TPU_WORKER_HOSTNAMES", "TPU_PROCESS_ADDRESSES", "TPU_WORKER_ID"],
 ];
 
@@ -33,7 +35,7 @@ export function jobVariables(launch: Launch, oncePerNode: boolean): Env {
   return {
     ...job,
     ...(countsNodes && { RANK: job.NODE_RANK, WORLD_SIZE: job.NNODES }),
-    ...(oncePerNode && jaxVariables(launch)),
+    ...(oncePerNode && { ...jaxVariables(launch), ...jaxDevices(launch) }),
     [EXPORTED.attempt]: String(launch.attempt),
     ...unbuffered(launch.env),
   };
@@ -53,6 +55,13 @@ function jaxVariables({ env, nodeCount, nodeRank, masterAddr, masterPort, elasti
     JAX_PROCESS_ID: String(nodeRank),
   };
   return Object.fromEntries(Object.entries(job).filter(([name]) => !(name in env)));
+}
+
+/** In those clusters JAX would keep the node's one process to the device of its local rank, 0. */
+function jaxDevices({ env, deviceCount }: Launch): Env {
+  const isNarrowed = JAX_CLUSTERS.some((name) => variable(env, name));
+  if (!isNarrowed || !deviceCount || "JAX_LOCAL_DEVICE_IDS" in env) return {};
+  return { JAX_LOCAL_DEVICE_IDS: range(deviceCount).join(",") };
 }
 
 /** Puts the hook first on PYTHONPATH, unless a script's launch has it already. */

@@ -25,6 +25,7 @@ import { Disk } from "../settings/disk.ts";
 import { EXPORTED } from "../settings/load.ts";
 import { toggle } from "../settings/values.ts";
 import { runsOneThing } from "./alone.ts";
+import { lookUpMaster, type TypedMaster } from "./master.ts";
 import { Meeting } from "./meeting.ts";
 import { factsOfLaunch, replacePlacement, typedNodeCount, whyApart } from "./placement.ts";
 import {
@@ -40,6 +41,8 @@ import {
 /** Node 0 can't tell alone whether its rank 0 is right. If the others don't come, it runs as typed. */
 const LEADER_WAIT_MS = 60_000;
 const AS_TYPED: LaunchAnswer = { type: "as-typed" };
+/** A forced launch gets the job's master, so its own is not looked up. */
+const REPLACED_MASTER: TypedMaster = { addresses: [], isUnknown: false };
 
 export interface LaunchesOptions {
   context: NodeContext;
@@ -107,7 +110,7 @@ export class Launches {
     const { intercepts, topology } = this.job.plan;
     const launch = intercepts && (await this.read(request).catch(() => undefined));
     if (launch && typedNodeCount(launch) === topology.nodeCount.value)
-      await this.compare(launch, "completed");
+      await this.compare(launch, await this.lookUp(launch), "completed");
     return AS_TYPED;
   }
 
@@ -128,9 +131,10 @@ export class Launches {
     if (!launch) return AS_TYPED;
     if (!isForced && typedNodeCount(launch) !== job.topology.nodeCount.value)
       return this.warnOfOtherCount(launch);
-    if (!(await this.compare(launch, isForced ? "forced" : "typed"))) return AS_TYPED;
+    const master = isForced ? REPLACED_MASTER : await this.lookUp(launch);
+    if (!(await this.compare(launch, master, isForced ? "forced" : "typed"))) return AS_TYPED;
 
-    const { command, topology, replaced } = replacePlacement(launch, job, isForced);
+    const { command, topology, replaced } = replacePlacement(launch, job, isForced, master.isUnknown);
     const disk = new Disk(request.cwd, context.disk.limitMs);
     const installation = await probeInstallation(launch.command.line, env, disk);
     const settings = { ...context.settings, hostfilePath: undefined };
@@ -149,6 +153,12 @@ export class Launches {
     return readTypedLaunch(argv, this.job.context.settings, env, cwd);
   }
 
+  private async lookUp(launch: TypedLaunch): Promise<TypedMaster> {
+    const master = await lookUpMaster(launch, this.job.plan.topology);
+    if (master.warning) this.log.warning(master.warning);
+    return master;
+  }
+
   private warnOfOtherCount(launch: TypedLaunch): LaunchAnswer {
     const { name } = launch.command.line.launcher;
     const typedCount = typedNodeCount(launch);
@@ -165,10 +175,11 @@ export class Launches {
   /** Compares a launch for the whole job with the other nodes'. True if its line must be completed. */
   private async compare(
     launch: TypedLaunch,
+    master: TypedMaster,
     line: "typed" | "forced" | "completed",
   ): Promise<boolean> {
     const { topology } = this.job.plan;
-    const typed = factsOfLaunch(launch, topology);
+    const typed = factsOfLaunch(launch, topology, master);
     const replaced = {
       canOnlyHang: true,
       port: String(topology.masterPort.value),

@@ -7,14 +7,16 @@
 import { createHash } from "node:crypto";
 import * as v from "valibot";
 import type { Log } from "../base/log.ts";
+import { withFix } from "../base/errors.ts";
 import { describeGroups, groupRanks, nameNodes } from "../base/rank-groups.ts";
 import { safe, type SafeText } from "../base/safe.ts";
-import { formatDuration, range } from "../base/text.ts";
+import { formatDuration, joinEndpoint, range } from "../base/text.ts";
 import { deferred, pause, within } from "../base/waiting.ts";
 import { RETRY_MS } from "../peers/dial.ts";
 import type { Channel, Gathered, JobAnswer, Query } from "../peers/gather.ts";
-import { count, line, name } from "../rpc/schemas.ts";
-import { needCompletion, type LaunchFacts } from "./placement.ts";
+import { count, line, list, name } from "../rpc/schemas.ts";
+import { MAX_ADDRESSES } from "./master.ts";
+import { haveOtherMasters, needCompletion, type LaunchFacts } from "./placement.ts";
 
 /** A node answers as soon as it has come to that launch, and is silent if that takes longer than this. */
 const WAIT_MS = 5000;
@@ -28,6 +30,8 @@ const launch = v.object({
   script: name,
   rank: v.nullable(count),
   canOnlyHang: v.boolean(),
+  master: name,
+  addresses: list(name, MAX_ADDRESSES),
   port: name,
   rendezvousId: v.nullable(name),
 });
@@ -42,6 +46,7 @@ const outcome = v.object({
   isCertain: v.boolean(),
   needCompletion: v.boolean(),
   otherScripts: v.nullable(line(1000)),
+  otherMasters: v.nullable(line(1000)),
   otherIds: v.nullable(line(1000)),
 });
 export type Outcome = v.InferOutput<typeof outcome>;
@@ -108,10 +113,14 @@ export class Meeting {
         own.name,
         performance.now() - startedAt < FIRST_WARNING_MS,
       );
-      const { missing, otherScripts, willNeverCome } = result;
+      const { missing, otherScripts, otherMasters, willNeverCome } = result;
       const waitedMs = performance.now() - startedAt;
       if (otherScripts && !missing)
         this.log.warning(`the nodes launch different scripts: ${otherScripts}`);
+      if (otherMasters && !missing) {
+        const problem = `the nodes' launches have different masters, so they may never meet: ${otherMasters}`;
+        this.log.warning(withFix(problem, "give each launch $MASTER_ADDR and $MASTER_PORT, or add --intercept"));
+      }
       if (willNeverCome && isRight)
         this.log.warning(`the command of ${missing} has ended without launch ${number + 1}`);
       if (!missing || willNeverCome || waitedMs >= this.limitMs) return result;
@@ -146,6 +155,7 @@ function compare({ answers, silentNodes }: Gathered<Launch | null>): Outcome {
     (node) => answers.get(node) ?? undefined,
   );
   const missing = byNode.flatMap((each, node) => (each ? [] : node));
+  const present = byNode.filter((each) => each !== undefined);
   const differences = (read: (each: Launch) => string): SafeText | null => {
     const groups = groupRanks(byNode.map((each) => each && read(each)));
     return groups.length > 1 ? safe(describeGroups(groups), 1000) : null;
@@ -156,8 +166,14 @@ function compare({ answers, silentNodes }: Gathered<Launch | null>): Outcome {
     isCertain:
       byNode.every((each) => each?.isAlone) ||
       (missing.length === 0 && !differences(({ name }) => name)),
-    needCompletion: needCompletion(byNode.filter((each) => each !== undefined)),
+    needCompletion: needCompletion(present),
     otherScripts: differences(({ script }) => script),
+    otherMasters: haveOtherMasters(present) ? differences(showMaster) : null,
     otherIds: differences(({ rendezvousId }) => rendezvousId ?? "none"),
   };
+}
+
+function showMaster({ master, addresses, port }: Launch): string {
+  const resolved = addresses.filter((each) => each !== master).join(", ");
+  return joinEndpoint(master, Number(port)) + (resolved && ` (${resolved})`);
 }

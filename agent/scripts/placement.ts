@@ -10,6 +10,7 @@ import { deviceCount } from "../plan/accelerator.ts";
 import type { Plan } from "../plan/plan.ts";
 import { shellSplit } from "../settings/shell-split.ts";
 import type { Topology } from "../topology/topology.ts";
+import { masterOf, type TypedMaster } from "./master.ts";
 
 const LOOPBACK = /^(localhost|127\.[\d.]+|::1|0\.0\.0\.0)$/i;
 
@@ -20,6 +21,9 @@ export interface LaunchFacts {
   rank: number | null;
   /** True if it looks for node 0 where that can't be. */
   canOnlyHang: boolean;
+  /** Where it looks for node 0, as typed and as resolved. */
+  master: string;
+  addresses: string[];
   /** These two tell it from a launch that runs beside it. */
   port: string;
   rendezvousId: string | null;
@@ -31,17 +35,19 @@ export function typedNodeCount({ command, fallbacks }: TypedLaunch): number {
   return fallbacks.isOneProcess ? 1 : Number(count.replace(/^(\d+):\1$/, "$1"));
 }
 
-export function factsOfLaunch(launch: TypedLaunch, topology: Topology): LaunchFacts {
+export function factsOfLaunch(launch: TypedLaunch, topology: Topology, { addresses, isUnknown }: TypedMaster): LaunchFacts {
   const { command, fallbacks } = launch;
   const rank = Number((command.stated.nodeRank ?? fallbacks.nodeRank)?.value ?? 0);
-  const typedMaster = (command.stated.masterAddr ?? fallbacks.masterAddr)?.value ?? "localhost";
+  const typedMaster = masterOf(launch)?.value ?? "localhost";
   const hostsMaster = fallbacks.assignsRanks ? topology.nodeRank.value === 0 : rank === 0;
   const isMasterElsewhere = !hostsMaster && !LOOPBACK.test(topology.masterAddr.value);
   return {
     script: path.basename(command.line.script[0] ?? ""),
     rank: fallbacks.assignsRanks ? null : Number.isSafeInteger(rank) && rank >= 0 ? rank : 0,
     canOnlyHang:
-      fallbacks.usesAnyPort === true || (isMasterElsewhere && LOOPBACK.test(typedMaster)),
+      isUnknown || fallbacks.usesAnyPort === true || (isMasterElsewhere && LOOPBACK.test(typedMaster)),
+    master: typedMaster,
+    addresses,
     port: typedPort(command)?.value ?? String(topology.masterPort.value),
     rendezvousId: fallbacks.rendezvousId ?? null,
   };
@@ -56,6 +62,14 @@ export function needCompletion(all: readonly LaunchFacts[]): boolean {
   return all.some(({ canOnlyHang }) => canOnlyHang) || new Set(ranks).size < ranks.length;
 }
 
+/** Nodes may call one master by different names, so only its addresses and its port count. */
+export function haveOtherMasters(all: readonly LaunchFacts[]): boolean {
+  const kept = all.filter(({ canOnlyHang }) => !canOnlyHang);
+  const [first, ...others] = kept.flatMap(({ addresses }) => (addresses.length ? [addresses] : []));
+  const isShared = (address: string): boolean => others.every((each) => each.includes(address));
+  return new Set(kept.map(({ port }) => port)).size > 1 || first?.some(isShared) === false;
+}
+
 /**
  * The launch without its own word on the job, and the topology to complete it with. Unless it is
  * forced, it keeps a master that can work, since a node whose line is right keeps that master too.
@@ -64,12 +78,14 @@ export function replacePlacement(
   launch: TypedLaunch,
   { topology, processesPerNode, accelerator }: Plan,
   isForced: boolean,
+  isMasterUnknown = false,
 ): { command: Command; topology: Topology; replaced: string[] } {
   const { command, fallbacks } = launch;
   const { line, stated, preferences } = command;
-  const address = stated.masterAddr ?? fallbacks.masterAddr;
+  const address = masterOf(launch);
   const port = typedPort(command);
-  const keptAddress = isForced || LOOPBACK.test(address?.value ?? "") ? undefined : address;
+  const canWork = !isMasterUnknown && !LOOPBACK.test(address?.value ?? "");
+  const keptAddress = canWork && !isForced ? address : undefined;
   const keptPort = isForced ? undefined : port;
 
   const total = stated.totalProcesses ?? preferences.stated?.totalProcesses;

@@ -2,12 +2,12 @@
 // and the script's own exports can override only what was a default.
 import { AgentError } from "../base/errors.ts";
 import type { Note } from "../base/log.ts";
-import { variable, type Env } from "../base/sourced.ts";
+import { claim, variable, type Env } from "../base/sourced.ts";
 import { ClaimResolver, type RawClaim } from "./claims.ts";
 import { readCounts } from "./elastic.ts";
 import { Pod } from "./pod.ts";
 import { FIELDS, sharesOfTotals, type TopologyInput } from "./resolve.ts";
-import { claimsOf, claimsOfSettings, type FieldName } from "./sources.ts";
+import { claimsOf, claimsOfLine, claimsOfSettings, type FieldName } from "./sources.ts";
 import type { Topology } from "./topology.ts";
 
 /** `exported` holds the variables that the script has set or changed. */
@@ -19,8 +19,9 @@ export function topologyOfLaunch(
   const pod = new Pod(container, settings.service);
   const sources = [
     ...claimsOfSettings(settings, pod),
-    claimsOf("line", command.stated),
-    job,
+    claimsOfLine(command, pod),
+    // An elastic job's count is only the least of its range.
+    job.elastic ? { ...job, nodeCount: claim("default", job.nodeCount) } : job,
     claimsOf("convention", {
       nodeRank: variable(exported, "NODE_RANK"),
       nodeCount: variable(exported, "NNODES"),

@@ -16,6 +16,7 @@ import {
   claimsOf,
   claimsOfConventions,
   claimsOfHosts,
+  claimsOfLine,
   claimsOfSettings,
   type Claims,
   type FieldName,
@@ -51,7 +52,7 @@ export function resolveTopology(input: TopologyInput): { topology: Topology; not
 
   const sources: Claims[] = [
     ...claimsOfSettings(settings, pod),
-    claimsOf("line", command.stated),
+    claimsOfLine(command, pod),
     claimsOf("platform", facts),
     claimsOf("platform", facts.again ?? {}),
     ...claimsOfConventions(pod, command),
@@ -64,9 +65,11 @@ export function resolveTopology(input: TopologyInput): { topology: Topology; not
   ];
 
   const countFallback = claim("default", facts.defaultNodeCount);
-  const counts = readCounts(claimsFor("nodeCount", countFallback), command.line, pod);
+  const hasRank = claimsFor("nodeRank").some(Boolean);
+  const counts = readCounts(claimsFor("nodeCount", countFallback), command.line, pod, hasRank);
   const { elastic } = counts;
   resolver.problems.push(...counts.problems);
+  if (counts.warning) resolver.notes.push(warning(counts.warning));
   const nodeCount = resolver.resolve(
     { ...FIELDS.nodeCount, fixFor: (count) => fixForQuotient(pod, count) },
     counts.claims,

@@ -7,10 +7,12 @@ import { meetsAtServer } from "../launchers/torchrun/elastic.ts";
 import type { Settings } from "../settings/declaration.ts";
 import { didYouMean, nearestName } from "../settings/nearest.ts";
 import type { RawClaim } from "./claims.ts";
+import { hasRendezvous } from "./elastic.ts";
 import { torchrunVariables, type PlatformFacts, type Platform } from "./platform.ts";
 import { conventions, generic, single } from "./platforms/generic.ts";
 import { PLATFORMS } from "./platforms/index.ts";
 import type { Pod } from "./pod.ts";
+import { countsProcessesOf } from "./world-size.ts";
 
 export type FieldName = "nodeRank" | "nodeCount" | "processesPerNode" | "masterAddr" | "masterPort";
 export type Claims = Partial<Record<FieldName, RawClaim>>;
@@ -48,6 +50,12 @@ export function claimsOf(precedence: Precedence, facts: Pick<PlatformFacts, Fiel
   };
 }
 
+/** A rendezvous ignores the line's rank, so that counts only where nothing else gives one. */
+export function claimsOfLine({ line, stated }: Command, pod: Pod): Claims {
+  const precedence = hasRendezvous(line, pod) ? "template" : "line";
+  return { ...claimsOf("line", stated), nodeRank: claim(precedence, stated.nodeRank) };
+}
+
 /** A list of all nodes gives the count, this node's rank and the master. */
 export function claimsOfHosts(hosts: Claim<string[]> | undefined, pod: Pod): Claims {
   if (!hosts) return {};
@@ -76,10 +84,11 @@ export function claimsOfSettings(settings: Settings, pod: Pod): Claims[] {
 
 /** Strongest first. RANK stands twice, so that it is logged when it loses to NODE_RANK. */
 export function claimsOfConventions(pod: Pod, { line, stated }: Command): Claims[] {
-  const isRange = (stated.nodeCount ?? pod.variable("PET_NNODES"))?.value.includes(":");
+  const isRange = [stated.nodeCount, pod.variable("PET_NNODES")].some((each) => each?.value.includes(":"));
   const isServer = !isRange && meetsAtServer(line, pod.container.env);
+  const facts = conventions(pod);
   return [
-    claimsOf("convention", conventions(pod)),
+    claimsOf("convention", countsProcessesOf(stated, facts.nodeCount) ? { ...facts, nodeCount: undefined } : facts),
     claimsOf("convention", { nodeRank: pod.variable("RANK") }),
     claimsOf("convention", torchrunVariables(pod)),
     claimsOf("convention", isServer ? {} : splitEndpoint(pod.variable("PET_RDZV_ENDPOINT"))),

@@ -1,5 +1,6 @@
 // WORLD_SIZE counts pods on some platforms and processes on others.
 import { describe, type Sourced } from "../base/sourced.ts";
+import type { StatedJob } from "../launchers/launcher.ts";
 import type { Fact } from "./platform.ts";
 import type { Pod } from "./pod.ts";
 
@@ -11,6 +12,13 @@ export function nodesInWorld(pod: Pod): Fact {
     value: String(Number(world.value) / Number(local.value)),
     source: `WORLD_SIZE=${world.value} / LOCAL_WORLD_SIZE=${local.value}`,
   };
+}
+
+/** True for a WORLD_SIZE that is the product of a line's two counts. One node might train alone. */
+export function countsProcessesOf({ nodeCount, processesPerNode }: StatedJob, count: Fact): boolean {
+  const nodes = Number(nodeCount?.value);
+  const isProduct = Number(count?.value) === nodes * Number(processesPerNode?.value);
+  return count?.source === "WORLD_SIZE" && nodes > 1 && isProduct;
 }
 
 /** The fix for an unusable node count that came of that division. Undefined for any other count. */

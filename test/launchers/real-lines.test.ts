@@ -31,6 +31,44 @@ const withTemplate = (text, { options = "", files = {}, ...rest } = {}) =>
   });
 const inPod = { KUBERNETES_SERVICE_HOST: "192.0.2.1" };
 
+describe("a line that torchrun alone would run", () => {
+  const elasticJob = (backend, endpoint) => ({
+    ...inPod,
+    HOSTNAME: "fit-worker-2",
+    PET_NNODES: "1:16",
+    PET_RDZV_BACKEND: backend,
+    PET_RDZV_ENDPOINT: endpoint,
+  });
+  const C10D = "--rdzv_backend=c10d --rdzv_endpoint=head:400";
+
+  test.for([
+    ["narrows an elastic job", "--nnodes=3", elasticJob("c10d", "fit-worker-0:400")],
+    ["narrows one that meets at etcd", "--nnodes=3", elasticJob("etcd", "store:2379")],
+    ["has no rank but the rendezvous's", `--nnodes=3 ${C10D}`, {}],
+  ])("and %s is left to it", async ([, options, job]) => {
+    const typed = `torchrun --nproc_per_node=2 ${options} x.py`;
+    const { line, topology, said } = await planFor(typed, { job });
+    expect(said.includes("set TRAINAGENT_NODE_RANK")).toBe(!job.PET_NNODES);
+    expect([line, topology.elastic, topology.nodeCount.value]).toEqual([typed, true, 3]);
+  });
+
+  test.for([
+    ["has a rank that its rendezvous ignores", `--node_rank=0 ${C10D}`, twoNodes],
+    ["alone gives the rank", `--node_rank=1 ${C10D}`, {}],
+    ["has a WORLD_SIZE that counts its processes", "--nproc_per_node=4", { ...twoNodes, WORLD_SIZE: 8 }],
+  ])("and %s is node 1 of 2", async ([, options, job]) => {
+    const { topology } = await planFor(`torchrun --nnodes=2 ${options} x.py`, { job });
+    expect(topology).toMatchObject({ elastic: false, nodeRank: { value: 1 }, nodeCount: { value: 2 } });
+  });
+
+  test.for([
+    ["--standalone", elasticJob("c10d", "fit-worker-0:400")],
+    ["--nnodes=1 --nproc_per_node=2", { ...twoNodes, RANK: 0 }],
+  ])("is refused if each node would train alone: %s", async ([options, job]) => {
+    await expect(planFor(`torchrun ${options} x.py`, { job })).rejects.toThrow("node count is both 1");
+  });
+});
+
 describe("torchrun's endpoint", () => {
   test.for(["localhost:0", "127.0.0.1:0", "[::1]:0", "head:0"])(
     "%s gives way to the master",

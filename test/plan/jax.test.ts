@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { inContainer, twoNodes } from "../support/container.ts";
+import { nvidiaSmi } from "../support/tools.ts";
 
 const SCRIPT = "python train.py";
 const NONE = [undefined, undefined, undefined];
@@ -17,4 +18,15 @@ test.for([
   expect([env.JAX_COORDINATOR_ADDRESS, env.JAX_NUM_PROCESSES, env.JAX_PROCESS_ID]).toEqual(
     expected,
   );
+});
+
+test.for([
+  [{ SLURM_STEP_NODELIST: "a,b" }, "0,1,2,3"],
+  [{ OMPI_MCA_orte_hnp_uri: "1.0", CUDA_VISIBLE_DEVICES: "2,3" }, "0,1"],
+  [{ SLURM_STEP_NODELIST: "a,b", JAX_LOCAL_DEVICE_IDS: "1" }, "1"],
+  [{}, undefined],
+])("with %j, JAX's devices are %s", async ([own, ids]) => {
+  const container = { env: { ...twoNodes, ...own }, files: nvidiaSmi(4) };
+  const { env } = await inContainer(SCRIPT.split(" "), container).plan();
+  expect(env.JAX_LOCAL_DEVICE_IDS).toBe(ids);
 });

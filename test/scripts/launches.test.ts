@@ -1,6 +1,7 @@
 // Scripts in the shapes that frameworks ship, unedited, on two nodes with the real launchers.
 import { beforeEach, expect, test } from "vitest";
 import { exitCodes, loopbackJob, runAgent } from "../support/agent.ts";
+import { clusterWithDns } from "../support/dns.ts";
 import { folder } from "../support/files.ts";
 import { fixture, launcherEnv, needs } from "../support/machine.ts";
 import { expectFinishedJob, resultsOf } from "../support/results.ts";
@@ -93,6 +94,37 @@ test("nodes with different scripts are told so", async () => {
   const nodes = await runScript("torchrun $NODE_RANK.py", { files: { "0.py": "", "1.py": "" } });
   await Promise.all(nodes.map((node) => node.printed("launch different scripts: node 1 has 1.py")));
   for (const node of nodes) expect(node.output()).toMatch(/warning: .*launch different scripts/);
+});
+
+/** Two pods with a real DNS, which knows them as `job-0.train` and `job-1.train`. */
+async function runInCluster(script, files = {}) {
+  const cluster = await clusterWithDns();
+  const addresses = { "job-0": "10.0.0.10", "job-1": "10.0.0.11" };
+  await cluster.publish(addresses);
+  const cwd = folder({ ...files, "run.sh": `#!/bin/bash\n${script}\n` });
+  const job = { WORLD_SIZE: 2, MASTER_ADDR: "job-0.train", GLOO_SOCKET_IFNAME: "eth0" };
+  return Promise.all(
+    Object.entries(addresses).map(async ([name, address], RANK) => {
+      const pod = await cluster.pod(name, address);
+      return pod.agent(["./run.sh"], { cwd, env: { ...launcherEnv("torch"), ...job, RANK } });
+    }),
+  );
+}
+
+test("a file that names the master of a job's old name gets the job's own", async (context) => {
+  needs(context, "root", "coredns");
+  const file = `distributed_type: MULTI_GPU\nnum_machines: 2\nnum_processes: 2\nmachine_rank: 0\nmain_process_ip: old-0.old\n`;
+  const script = `accelerate launch --config_file a.yaml ${TRAIN} --with accelerate`;
+  const nodes = await runInCluster(script, { "a.yaml": file });
+  await expectFinishedJob(nodes, 2);
+  expect(nodes[1].output()).toMatch(/warning: .* master old-0\.old .* does not resolve/);
+});
+
+test("nodes with different masters are told so", async (context) => {
+  needs(context, "root", "coredns");
+  const nodes = await runInCluster(`torchrun --master_addr job-$NODE_RANK.train ${TRAIN}`);
+  await Promise.all(nodes.map((node) => node.printed("have different masters.*\n")));
+  for (const node of nodes) expect(node.output()).toContain("job-1.train:29500 (10.0.0.11)");
 });
 
 test("a launch that another node never starts fails, and does not hang", async () => {

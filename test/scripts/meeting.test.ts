@@ -10,6 +10,8 @@ const launch = (rank, more?) => ({
   script: "x.py",
   rank,
   canOnlyHang: false,
+  master: "head",
+  addresses: ["192.0.2.1"],
   port: "1",
   rendezvousId: null,
   ...more,
@@ -30,6 +32,24 @@ test.for([
   const outcomes = channelsOf(2).map((each, node) => meetingOn(each).attend(launches[node], true));
   await pass(1);
   expect(await Promise.all(outcomes)).toMatchObject([outcome, outcome]);
+});
+
+const at = (master, ...addresses) => ({ master, addresses });
+
+test.for([
+  [at("192.0.2.2", "192.0.2.2"), "node 1 has 192.0.2.2:1, node 0 has head:1 (192.0.2.1)"],
+  [at("head", "192.0.2.2"), "node 1 has head:1 (192.0.2.2), node 0 has head:1 (192.0.2.1)"],
+  [{ port: "2" }, "node 1 has head:2 (192.0.2.1), node 0 has head:1 (192.0.2.1)"],
+  [at("alias", "192.0.2.1", "fd00::1"), undefined],
+  [at("localhost"), undefined],
+  [{ port: "2", canOnlyHang: true }, undefined],
+])("where node 1's master is %j, all nodes are warned: %s", async ([own, difference]) => {
+  const warnings = [];
+  const launches = [launch(0), launch(1, own)];
+  channelsOf(2).forEach((each, node) => meetingOn(each, warnings).attend(launches[node], true));
+  await pass(1);
+  const warning = expect.stringContaining(`may never meet: ${difference}\n`);
+  expect(warnings).toEqual(difference ? [warning, warning] : []);
 });
 
 test.for([0, 1])("node %i is waited for, also while its attempt has not begun", async (late) => {

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { readTypedLaunch } from "../../agent/launchers/command.ts";
+import { lookUpMaster } from "../../agent/scripts/master.ts";
 import * as placement from "../../agent/scripts/placement.ts";
 import { inContainer } from "../support/container.ts";
 import { nvidiaSmi } from "../support/tools.ts";
@@ -39,7 +40,22 @@ test.for([
   ["--rdzv_backend c10d --rdzv_endpoint localhost:0", { canOnlyHang: true }],
 ])("what node 1 tells of torchrun %s", async ([options, facts]) => {
   const { launch, plan } = await launched(`torchrun --nnodes 2 ${options}`);
-  expect(placement.factsOfLaunch(launch, plan.topology)).toMatchObject(facts);
+  const master = await lookUpMaster(launch, plan.topology, async () => ["192.0.2.1"]);
+  expect(placement.factsOfLaunch(launch, plan.topology, master)).toMatchObject(facts);
+});
+
+test.for([
+  ["other", async () => ["192.0.2.7"], "other", undefined],
+  ["other", async () => [], "head", "other (torchrun --master_addr) does not resolve"],
+  ["other", () => Promise.reject(new Error("EAI_AGAIN")), "other", "could not be looked up"],
+  ["head", async () => [], "head", undefined],
+])("the master %s, looked up as in row %#", async ([name, lookUp, used, warning]) => {
+  const { launch, plan } = await launched(`torchrun --nnodes 2 --node_rank 1 --master_addr ${name}`);
+  const master = await lookUpMaster(launch, plan.topology, lookUp);
+  expect(master.warning).toEqual(warning && expect.stringContaining(warning));
+  expect(placement.factsOfLaunch(launch, plan.topology, master).canOnlyHang).toBe(used !== name);
+  const { topology } = placement.replacePlacement(launch, plan, false, master.isUnknown);
+  expect(topology.masterAddr.value).toBe(used);
 });
 
 test.for([

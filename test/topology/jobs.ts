@@ -162,6 +162,13 @@ export const JOBS = {
         PET_NPROC_PER_NODE: "auto",
         PET_MASTER_ADDR: `${job.name}-node-0-0.${job.name}`,
       }),
+    "the JAX runtime": (job, rank) =>
+      named(job, rank, `${job.name}-node-0-${rank}`, job.name, {
+        JOB_COMPLETION_INDEX: rank,
+        JAX_NUM_PROCESSES: job.count,
+        JAX_PROCESS_ID: rank,
+        JAX_COORDINATOR_ADDRESS: `${job.name}-node-0-0.${job.name}:29500`,
+      }),
   },
   pytorchjob: {
     "1.3": (job, rank) =>

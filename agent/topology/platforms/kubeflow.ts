@@ -1,8 +1,8 @@
 import { sourced } from "../../base/sourced.ts";
 import { range } from "../../base/text.ts";
 import { splitEndpoint } from "../../launchers/endpoint.ts";
-import { torchrunVariables, type Platform } from "../platform.ts";
-import { secondLabel } from "../pod.ts";
+import { torchrunVariables, type Platform, type PlatformFacts } from "../platform.ts";
+import { secondLabel, type Pod } from "../pod.ts";
 
 const POD_NAME = /^(.+)-(master|worker)-(\d+)$/;
 
@@ -59,17 +59,29 @@ export const pytorchjob: Platform = {
   },
 };
 
+/** Trainer's JAX runtime sets these three, and none of torchrun's. */
+function jaxVariables(pod: Pod): PlatformFacts | undefined {
+  const nodeCount = pod.variable("JAX_NUM_PROCESSES");
+  const nodeRank = pod.variable("JAX_PROCESS_ID");
+  const coordinator = pod.variable("JAX_COORDINATOR_ADDRESS");
+  return nodeCount && nodeRank && coordinator && { nodeCount, nodeRank, ...splitEndpoint(coordinator) };
+}
+
+const runtimeFacts = (pod: Pod): PlatformFacts | undefined =>
+  pod.has("PET_NNODES") ? torchrunVariables(pod) : jaxVariables(pod);
+
 /** Kubeflow Trainer v2. */
 export const trainer: Platform = {
   name: "trainer",
-  sign: (pod) =>
-    pod.has("PET_NNODES") && pod.has("JOB_COMPLETION_INDEX")
-      ? "PET_NNODES and JOB_COMPLETION_INDEX"
-      : undefined,
+
+  sign(pod) {
+    const count = pod.has("JOB_COMPLETION_INDEX") ? runtimeFacts(pod)?.nodeCount : undefined;
+    return count && `${count.source} and JOB_COMPLETION_INDEX`;
+  },
 
   read(pod) {
-    const facts = torchrunVariables(pod);
-    const master = pod.variable("PET_MASTER_ADDR");
+    const facts = runtimeFacts(pod) ?? torchrunVariables(pod);
+    const master = facts.masterAddr && { ...facts.masterAddr, value: String(facts.masterAddr.value) };
     const [, prefix, domain] = /^([^.]+)-0(\..+)$/.exec(master?.value ?? "") ?? [];
     const names = (count: number): string[] => range(count).map((n) => `${prefix}-${n}${domain}`);
     return {
