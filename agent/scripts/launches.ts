@@ -134,7 +134,12 @@ export class Launches {
     const master = isForced ? REPLACED_MASTER : await this.lookUp(launch);
     if (!(await this.compare(launch, master, isForced ? "forced" : "typed"))) return AS_TYPED;
 
-    const { command, topology, replaced } = replacePlacement(launch, job, isForced, master.isUnknown);
+    const { command, topology, replaced } = replacePlacement(
+      launch,
+      job,
+      isForced,
+      master.isUnknown,
+    );
     const disk = new Disk(request.cwd, context.disk.limitMs);
     const installation = await probeInstallation(launch.command.line, env, disk);
     const settings = { ...context.settings, hostfilePath: undefined };

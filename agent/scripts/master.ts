@@ -30,8 +30,16 @@ export async function lookUpMaster(
   const typed = masterOf(launch);
   const host = typed?.value.replace(/^\[(.*)\]$/, "$1") ?? "";
   if (!typed || isOwnAddress(host)) return { addresses: [], isUnknown: false };
-  const found = isIP(host) ? [host] : await within(LOOKUP_MS, lookUp(host).catch(() => undefined));
-  const addresses = (found ?? []).filter((each) => !isOwnAddress(each)).sort().slice(0, MAX_ADDRESSES);
+  const found = isIP(host)
+    ? [host]
+    : await within(
+        LOOKUP_MS,
+        lookUp(host).catch(() => undefined),
+      );
+  const addresses = (found ?? [])
+    .filter((each) => !isOwnAddress(each))
+    .sort()
+    .slice(0, MAX_ADDRESSES);
   // The barrier has reached the job's own master, whatever DNS says now.
   if (found?.length || host === masterAddr.value) return { addresses, isUnknown: false };
 

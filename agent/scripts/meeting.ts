@@ -119,7 +119,9 @@ export class Meeting {
         this.log.warning(`the nodes launch different scripts: ${otherScripts}`);
       if (otherMasters && !missing) {
         const problem = `the nodes' launches have different masters, so they may never meet: ${otherMasters}`;
-        this.log.warning(withFix(problem, "give each launch $MASTER_ADDR and $MASTER_PORT, or add --intercept"));
+        this.log.warning(
+          withFix(problem, "give each launch $MASTER_ADDR and $MASTER_PORT, or add --intercept"),
+        );
       }
       if (willNeverCome && isRight)
         this.log.warning(`the command of ${missing} has ended without launch ${number + 1}`);

@@ -35,7 +35,11 @@ export function typedNodeCount({ command, fallbacks }: TypedLaunch): number {
   return fallbacks.isOneProcess ? 1 : Number(count.replace(/^(\d+):\1$/, "$1"));
 }
 
-export function factsOfLaunch(launch: TypedLaunch, topology: Topology, { addresses, isUnknown }: TypedMaster): LaunchFacts {
+export function factsOfLaunch(
+  launch: TypedLaunch,
+  topology: Topology,
+  { addresses, isUnknown }: TypedMaster,
+): LaunchFacts {
   const { command, fallbacks } = launch;
   const rank = Number((command.stated.nodeRank ?? fallbacks.nodeRank)?.value ?? 0);
   const typedMaster = masterOf(launch)?.value ?? "localhost";
@@ -45,7 +49,9 @@ export function factsOfLaunch(launch: TypedLaunch, topology: Topology, { address
     script: path.basename(command.line.script[0] ?? ""),
     rank: fallbacks.assignsRanks ? null : Number.isSafeInteger(rank) && rank >= 0 ? rank : 0,
     canOnlyHang:
-      isUnknown || fallbacks.usesAnyPort === true || (isMasterElsewhere && LOOPBACK.test(typedMaster)),
+      isUnknown ||
+      fallbacks.usesAnyPort === true ||
+      (isMasterElsewhere && LOOPBACK.test(typedMaster)),
     master: typedMaster,
     addresses,
     port: typedPort(command)?.value ?? String(topology.masterPort.value),

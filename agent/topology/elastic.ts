@@ -32,7 +32,12 @@ export const hasRendezvous = (line: LauncherLine | undefined, pod: Pod): boolean
  * A range such as `2:4` is left to torchrun, but only where its nodes have a place to meet. So is a
  * fixed count that narrows an elastic job's range, or whose nodes have no rank but the rendezvous's.
  */
-export function readCounts(claims: RawClaim[], line: LauncherLine | undefined, pod: Pod, hasRank = true): Counts {
+export function readCounts(
+  claims: RawClaim[],
+  line: LauncherLine | undefined,
+  pod: Pod,
+  hasRank = true,
+): Counts {
   const ranked = strongestFirst(claims);
   const decider = ranked.find(({ precedence }) => precedence === "line") ?? ranked[0];
   const canMeet = hasRendezvous(line, pod);
@@ -59,5 +64,10 @@ export function readCounts(claims: RawClaim[], line: LauncherLine | undefined, p
   if (fixed && isOutside && decider.precedence === "line") {
     problems.push(contradiction("node count", decider, fixed));
   }
-  return { claims: [least], elastic: true, problems, ...(isLeft && !isNarrowed && { warning: UNRANKED }) };
+  return {
+    claims: [least],
+    elastic: true,
+    problems,
+    ...(isLeft && !isNarrowed && { warning: UNRANKED }),
+  };
 }

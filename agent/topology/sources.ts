@@ -84,11 +84,16 @@ export function claimsOfSettings(settings: Settings, pod: Pod): Claims[] {
 
 /** Strongest first. RANK stands twice, so that it is logged when it loses to NODE_RANK. */
 export function claimsOfConventions(pod: Pod, { line, stated }: Command): Claims[] {
-  const isRange = [stated.nodeCount, pod.variable("PET_NNODES")].some((each) => each?.value.includes(":"));
+  const isRange = [stated.nodeCount, pod.variable("PET_NNODES")].some((each) =>
+    each?.value.includes(":"),
+  );
   const isServer = !isRange && meetsAtServer(line, pod.container.env);
   const facts = conventions(pod);
   return [
-    claimsOf("convention", countsProcessesOf(stated, facts.nodeCount) ? { ...facts, nodeCount: undefined } : facts),
+    claimsOf(
+      "convention",
+      countsProcessesOf(stated, facts.nodeCount) ? { ...facts, nodeCount: undefined } : facts,
+    ),
     claimsOf("convention", { nodeRank: pod.variable("RANK") }),
     claimsOf("convention", torchrunVariables(pod)),
     claimsOf("convention", isServer ? {} : splitEndpoint(pod.variable("PET_RDZV_ENDPOINT"))),

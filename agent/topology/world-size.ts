@@ -15,7 +15,10 @@ export function nodesInWorld(pod: Pod): Fact {
 }
 
 /** True for a WORLD_SIZE that is the product of a line's two counts. One node might train alone. */
-export function countsProcessesOf({ nodeCount, processesPerNode }: StatedJob, count: Fact): boolean {
+export function countsProcessesOf(
+  { nodeCount, processesPerNode }: StatedJob,
+  count: Fact,
+): boolean {
   const nodes = Number(nodeCount?.value);
   const isProduct = Number(count?.value) === nodes * Number(processesPerNode?.value);
   return count?.source === "WORLD_SIZE" && nodes > 1 && isProduct;

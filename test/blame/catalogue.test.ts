@@ -94,8 +94,14 @@ test.for([
   ["Detected a disagreement on list length between rank0 and rank3", "zero-order"],
   ["Detected a disagreement on list contents between rank0 and rank3", "zero-order"],
   ["num_attention_heads (6) must be a multiple of the tensor parallel size", "parallel-sizes"],
-  ["Expected to have finished reduction in the prior iteration: the training graph has changed in this iteration", "graph-changed"],
-  ["Error(s) in loading state_dict for Net:\n\tExpected all tensors to be on the same device", "device-mismatch"],
+  [
+    "Expected to have finished reduction in the prior iteration: the training graph has changed in this iteration",
+    "graph-changed",
+  ],
+  [
+    "Error(s) in loading state_dict for Net:\n\tExpected all tensors to be on the same device",
+    "device-mismatch",
+  ],
 ])("the detail decides that %j is %s", ([text, id]) => {
   expect(familyOf(text)).toBe(id);
 });
@@ -105,8 +111,18 @@ const LOAD = 'torch/serialization.py", line 9, in load';
 test.for([
   ["EOFError", LOAD, "checkpoint-corrupt", null],
   ["OSError: [Errno 22] Invalid argument", LOAD, "checkpoint-corrupt", null],
-  ["OSError: [Errno 28] No space left on device", 'multiprocessing/synchronize.py", line 9, in __init__', "shared-memory", "disk-full"],
-  ["RuntimeError: stack expects each tensor to be equal size", 'data.py", line 9, in collate', "batch-shapes", null],
+  [
+    "OSError: [Errno 28] No space left on device",
+    'multiprocessing/synchronize.py", line 9, in __init__',
+    "shared-memory",
+    "disk-full",
+  ],
+  [
+    "RuntimeError: stack expects each tensor to be equal size",
+    'data.py", line 9, in collate',
+    "batch-shapes",
+    null,
+  ],
 ])("%j below %j is %s, and elsewhere %s", ([error, frame, there, elsewhere]) => {
   const below = (frame) => {
     const stderr = `Traceback (most recent call last):\n  File "${frame}\n${error}\n`;

@@ -55,17 +55,27 @@ describe("a line that torchrun alone would run", () => {
   test.for([
     ["has a rank that its rendezvous ignores", `--node_rank=0 ${C10D}`, twoNodes],
     ["alone gives the rank", `--node_rank=1 ${C10D}`, {}],
-    ["has a WORLD_SIZE that counts its processes", "--nproc_per_node=4", { ...twoNodes, WORLD_SIZE: 8 }],
+    [
+      "has a WORLD_SIZE that counts its processes",
+      "--nproc_per_node=4",
+      { ...twoNodes, WORLD_SIZE: 8 },
+    ],
   ])("and %s is node 1 of 2", async ([, options, job]) => {
     const { topology } = await planFor(`torchrun --nnodes=2 ${options} x.py`, { job });
-    expect(topology).toMatchObject({ elastic: false, nodeRank: { value: 1 }, nodeCount: { value: 2 } });
+    expect(topology).toMatchObject({
+      elastic: false,
+      nodeRank: { value: 1 },
+      nodeCount: { value: 2 },
+    });
   });
 
   test.for([
     ["--standalone", elasticJob("c10d", "fit-worker-0:400")],
     ["--nnodes=1 --nproc_per_node=2", { ...twoNodes, RANK: 0 }],
   ])("is refused if each node would train alone: %s", async ([options, job]) => {
-    await expect(planFor(`torchrun ${options} x.py`, { job })).rejects.toThrow("node count is both 1");
+    await expect(planFor(`torchrun ${options} x.py`, { job })).rejects.toThrow(
+      "node count is both 1",
+    );
   });
 });
 

@@ -50,7 +50,9 @@ test.for([
   ["other", () => Promise.reject(new Error("EAI_AGAIN")), "other", "could not be looked up"],
   ["head", async () => [], "head", undefined],
 ])("the master %s, looked up as in row %#", async ([name, lookUp, used, warning]) => {
-  const { launch, plan } = await launched(`torchrun --nnodes 2 --node_rank 1 --master_addr ${name}`);
+  const { launch, plan } = await launched(
+    `torchrun --nnodes 2 --node_rank 1 --master_addr ${name}`,
+  );
   const master = await lookUpMaster(launch, plan.topology, lookUp);
   expect(master.warning).toEqual(warning && expect.stringContaining(warning));
   expect(placement.factsOfLaunch(launch, plan.topology, master).canOnlyHang).toBe(used !== name);

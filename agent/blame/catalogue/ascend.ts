@@ -94,7 +94,8 @@ export const ASCEND: readonly Signature[] = [
   {
     id: "npu-kernel",
     category: "unknown",
-    pattern: /error code( is|:) ?5070(1[14-8]|3[45])\b|(aicore|aivec) error exception|\[(aicore|vector core) exception\]/,
+    pattern:
+      /error code( is|:) ?5070(1[14-8]|3[45])\b|(aicore|aivec) error exception|\[(aicore|vector core) exception\]/,
     sample: "RuntimeError: ACL stream synchronize failed, error code:507015",
     meaning: "a kernel failed on the NPU, through bad input, a bug in it or a faulty chip",
     fix: "run again with ASCEND_LAUNCH_BLOCKING=1 to see which, and read the log in ~/ascend/log",

@@ -53,7 +53,8 @@ export const CHECKPOINTS: readonly Signature[] = [
     category: "config",
     pattern:
       /(Missing|Unexpected) key\(s\) in state_dict|size mismatch for \S+: copying a param|Missing key in checkpoint state_dict|loaded state dict (contains a parameter group|has a different number)|Trying to set a tensor of shape|checkpoint contains only the model/,
-    sample: 'RuntimeError: Error(s) in loading state_dict for Net:\n\tMissing key(s) in state_dict: "a".',
+    sample:
+      'RuntimeError: Error(s) in loading state_dict for Net:\n\tMissing key(s) in state_dict: "a".',
     meaning: "the checkpoint does not fit the model or the optimizer that the script built",
     fix: "use the settings that it was saved with, or load only the weights that fit",
     isPermanent: true,

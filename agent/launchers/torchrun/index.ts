@@ -77,7 +77,9 @@ export const torchrun: Launcher = {
 
   // An endpoint with port 0 does not count: that is any free port, which no other node can find.
   canMeetElastically: (line, env) =>
-    !hasOption(line, "standalone") && !isStatic(line, env) && !(setting("rdzv_endpoint", line, env) ?? ":0").endsWith(":0"),
+    !hasOption(line, "standalone") &&
+    !isStatic(line, env) &&
+    !(setting("rdzv_endpoint", line, env) ?? ":0").endsWith(":0"),
 
   complete(typed, launch) {
     // `gpu` and `auto` stay only where torchrun will make the job's own number of them.

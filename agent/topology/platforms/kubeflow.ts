@@ -64,7 +64,9 @@ function jaxVariables(pod: Pod): PlatformFacts | undefined {
   const nodeCount = pod.variable("JAX_NUM_PROCESSES");
   const nodeRank = pod.variable("JAX_PROCESS_ID");
   const coordinator = pod.variable("JAX_COORDINATOR_ADDRESS");
-  return nodeCount && nodeRank && coordinator && { nodeCount, nodeRank, ...splitEndpoint(coordinator) };
+  return (
+    nodeCount && nodeRank && coordinator && { nodeCount, nodeRank, ...splitEndpoint(coordinator) }
+  );
 }
 
 const runtimeFacts = (pod: Pod): PlatformFacts | undefined =>
@@ -81,7 +83,10 @@ export const trainer: Platform = {
 
   read(pod) {
     const facts = runtimeFacts(pod) ?? torchrunVariables(pod);
-    const master = facts.masterAddr && { ...facts.masterAddr, value: String(facts.masterAddr.value) };
+    const master = facts.masterAddr && {
+      ...facts.masterAddr,
+      value: String(facts.masterAddr.value),
+    };
     const [, prefix, domain] = /^([^.]+)-0(\..+)$/.exec(master?.value ?? "") ?? [];
     const names = (count: number): string[] => range(count).map((n) => `${prefix}-${n}${domain}`);
     return {
