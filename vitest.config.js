@@ -24,6 +24,7 @@ const WITH_PYTORCH = [
   "test/{checkpoints,stopping}/evictions.test.ts",
   "test/cluster-test/run.test.ts",
   "test/job/{chaos,faults,setups}.test.ts",
+  "test/job/reports/loss.test.ts",
   "test/launchers/direct.test.ts",
   "test/python/cpython.test.ts",
   "test/ranks/frameworks.test.ts",

@@ -6,6 +6,7 @@ import { askAgent } from "../rpc/sockets.ts";
 import { RANKS } from "../stalls/queries.ts";
 import { findAgent } from "./find-agent.ts";
 import type { Arguments } from "./options.ts";
+import { describeCheckpoint, describeStep } from "./progress.ts";
 import { formatTable } from "./table.ts";
 
 export async function status({ json }: Arguments, env: Env): Promise<string> {
@@ -33,6 +34,8 @@ function formatStatus(each: Status): string {
     peers:
       peers &&
       `${peers.training} training, ${peers.ended} ended, ${peers.silent} not heard from lately`,
+    step: describeStep(each),
+    checkpoint: describeCheckpoint(each),
     "waiting for": each.waitingFor,
     "last output here": ago(each.secondsSinceOutput),
     "last output anywhere": ago(each.secondsSinceJobOutput),

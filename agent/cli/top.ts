@@ -13,6 +13,7 @@ import { foldRanks } from "../stalls/fold.ts";
 import { RANKS, type RankRow } from "../stalls/queries.ts";
 import { askJob, describeSilence, findAgent, NO_RANKS } from "./find-agent.ts";
 import type { Arguments } from "./options.ts";
+import { describeCheckpoint, describeStep } from "./progress.ts";
 import { formatTable } from "./table.ts";
 
 const REFRESH_MS = 1000;
@@ -51,13 +52,17 @@ async function readScreen(env: Env, width: number, height: number): Promise<stri
 }
 
 export function formatScreen(
-  { phase, attempt, nodeCount, stall, slowRanks }: Status,
+  status: Status,
   { result: ranks, silentNodes }: JobAnswer<RankRow[]>,
   width: number,
   height: number,
 ): string[] {
+  const { phase, attempt, nodeCount, stall, slowRanks } = status;
+  const [step, checkpoint] = [describeStep(status), describeCheckpoint(status)];
   const size = `${plural(ranks.length, "rank")} on ${plural(nodeCount ?? 1, "node")}`;
   const notes = [
+    step ? `step ${step}` : [],
+    checkpoint ? `checkpoint of ${checkpoint}` : [],
     stall?.message ?? [],
     slowRanks[0]?.message ?? [],
     ranks.length === 0 ? NO_RANKS : [],

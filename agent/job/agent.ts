@@ -25,10 +25,10 @@ export interface Agent {
 
 /** Opens the public socket. Its questions belong to no attempt, so a job that holds can be asked. */
 export function createAgent(init: Init): Agent {
-  const status = new StatusStore();
   const peers = new Peers();
   const channel = new Channel(peers);
   const ledger = new Ledger(channel, init.output.log);
+  const status = new StatusStore(ledger);
   const askRanks = channel.answer(
     RANKS,
     ({ withDevices }) => status.progress?.rows(withDevices) ?? [],

@@ -22,7 +22,7 @@ import { Sampler } from "../stalls/sampler.ts";
 import { ProgressWatch } from "../stalls/watch.ts";
 import { SaveAgreement } from "../stopping/saves/agreement.ts";
 import type { Agent } from "./agent.ts";
-import type { AttemptRecord } from "./reports/write.ts";
+import { keepDraft, type AttemptRecord, type Course } from "./reports/write.ts";
 import { judgeRestart, type RestartVerdict } from "./restart-rules.ts";
 import { healthyMs, type Span } from "./restarts.ts";
 import type { AttemptConfig } from "./state/leader.ts";
@@ -90,6 +90,12 @@ export class Attempt {
     const progress = (status.progress = this.watch(training, plan));
     const launches = new Launches({ ...job, context, training }, this, init.processTable);
     const ledger = (this.ledger = this.beginLedger(training, launches, plan));
+    const course = (): Course => ({
+      ...{ topology, startedAt, attempt: terms.attempt },
+      findings: progress.history.summary,
+      account: this.agent.ledger.account(ledger.read()),
+    });
+    const endDraft = keepDraft(course, context.settings.logDir?.value);
 
     const config = {
       ...terms,
@@ -123,14 +129,8 @@ export class Attempt {
         plan.hookFolder !== undefined && context.settings.workerHook.value,
       );
     });
-    return {
-      ...result,
-      topology,
-      attempt: terms.attempt,
-      startedAt,
-      findings: progress.history.summary,
-      account: this.agent.ledger.account(ledger.read()),
-    };
+    await endDraft();
+    return { ...result, ...course() };
   }
 
   /** Ends every part. Those that have something to say for the job's last lines say it now. */

@@ -33,7 +33,7 @@ const gauge = (name: string, help: string, value: number | null): string =>
   series(name, help, [["", value]]);
 
 function formatMetrics(status: Metrics): string {
-  const { phase, peers, ranks, stall, slowRanks } = status;
+  const { phase, peers, ranks, stall, slowRanks, checkpoint } = status;
   const phases = PHASES.map((each): Row => [`{phase="${each}"}`, Number(each === phase)]);
   const states = Object.entries(peers ?? {}).map(([state, count]): Row => [
     `{state="${state}"}`,
@@ -65,6 +65,12 @@ function formatMetrics(status: Metrics): string {
     gauge("seconds_since_output", "Since this node made progress", status.secondsSinceOutput),
     gauge("seconds_since_job_output", "Since any node made progress", status.secondsSinceJobOutput),
     gauge("uptime_seconds", "Since the agent started", status.uptimeSeconds),
+    gauge("step", "The job's latest step", status.step),
+    gauge("total_steps", "The step at which training will end", status.totalSteps),
+    gauge("seconds_per_step", "How long a step has taken of late", status.secondsPerStep),
+    gauge("seconds_left", "Until the last step, at that pace", status.secondsLeft),
+    gauge("checkpoint_step", "The step of the newest whole checkpoint", checkpoint?.step ?? null),
+    gauge("checkpoint_age_seconds", "Since it was saved", checkpoint?.ageSeconds ?? null),
     ofHook(
       "ranks_reporting",
       "This node's ranks that have reported through the hook",

@@ -1,5 +1,6 @@
 import type { Cause } from "../blame/cause.ts";
 import { headline } from "../blame/wording.ts";
+import type { Ledger, Progress } from "../checkpoints/ledger.ts";
 import { NO_FINDINGS } from "../stalls/findings.ts";
 import type { ProgressWatch } from "../stalls/watch.ts";
 import type { Metrics } from "./metrics.ts";
@@ -29,6 +30,8 @@ export class StatusStore {
   private phase: Phase = "starting";
   private machine: AttemptMachine | undefined;
 
+  constructor(private readonly ledger: Pick<Ledger, "progress">) {}
+
   enter(phase: Phase): void {
     this.phase = phase;
     this.machine = undefined;
@@ -51,9 +54,11 @@ export class StatusStore {
     const jobState = machine?.currentJobState;
     const ownMs = machine && progress?.quietMs;
     const cause = machine?.jobState?.cause ?? this.lastCause;
+    const phase = machine ? PHASE_OF[machine.stage] : this.phase;
+    const steps = this.ledger.progress;
     return {
       pid: process.pid,
-      phase: machine ? PHASE_OF[machine.stage] : this.phase,
+      phase,
       nodeRank,
       nodeCount,
       attempt,
@@ -66,9 +71,16 @@ export class StatusStore {
         jobState && ownMs !== undefined ? Math.min(progress?.jobQuietMs ?? 0, ownMs) : undefined,
       ),
       lastCause: cause && headline(cause),
+      ...steps,
+      secondsLeft: phase === "training" ? secondsLeft(steps) : null,
       ...(progress?.findings ?? NO_FINDINGS),
     };
   }
+}
+
+function secondsLeft({ step, totalSteps, secondsPerStep }: Progress): number | null {
+  if (step === null || totalSteps === null || secondsPerStep === null) return null;
+  return Math.round(Math.max(0, totalSteps - step) * secondsPerStep);
 }
 
 function seconds(milliseconds: number | undefined): number | null {

@@ -31,6 +31,12 @@ const status = v.object({
   secondsSinceOutput: v.nullable(v.number()),
   secondsSinceJobOutput: v.nullable(v.number()),
   lastCause: v.nullable(v.string()),
+  /** From the ledger, so they are the whole job's. */
+  step: v.nullable(count),
+  totalSteps: v.nullable(count),
+  secondsPerStep: v.nullable(v.number()),
+  secondsLeft: v.nullable(count),
+  checkpoint: v.nullable(v.object({ path: v.string(), step: count, ageSeconds: v.number() })),
   ...findings.entries,
 });
 export type Status = v.InferOutput<typeof status>;

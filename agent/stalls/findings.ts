@@ -43,6 +43,14 @@ const REPEAT_FACTOR = 6;
 /** Details such as the collective's name may come a little later, and are told too. */
 const DETAILS_SECONDS = 10;
 
+/** The report keeps the times of this many stalls, the latest. */
+const MAX_STALLS = 1000;
+
+interface StallTime {
+  beganAt: number;
+  seconds: number;
+}
+
 const descriptionOf = ({ message }: StallFinding): string => message.replace(/^.*?: /, "");
 
 /** Says what is new in each of a series of findings. */
@@ -50,20 +58,27 @@ export class FindingsLog {
   current = NO_FINDINGS;
   stallCount = 0;
   private stalledSeconds = 0;
+  private stalls: StallTime[] = [];
   private lastStall: StallFinding | null = null;
   private toldStall: StallFinding | null = null;
 
   /** For the report. The stall is the attempt's latest, which may have ended by itself. */
-  get summary(): Findings & { stallCount: number; stalledSeconds: number } {
-    const { lastStall, stallCount, stalledSeconds } = this;
-    return { stall: lastStall, stallCount, stalledSeconds, slowRanks: this.current.slowRanks };
+  get summary(): Findings & { stallCount: number; stalledSeconds: number; stalls: StallTime[] } {
+    const { lastStall, stallCount, stalledSeconds, stalls } = this;
+    return {
+      stall: lastStall,
+      stallCount,
+      stalledSeconds,
+      stalls,
+      slowRanks: this.current.slowRanks,
+    };
   }
 
-  /** Gives the lines to log. */
-  update(next: Findings): Note[] {
+  /** Gives the lines to log. `now` is the time of day, in milliseconds. */
+  update(next: Findings, now: number): Note[] {
     const { stall, slowRanks } = this.current;
     this.current = next;
-    const notes = next.stall ? this.noteStall(next.stall, stall === null) : [];
+    const notes = next.stall ? this.noteStall(next.stall, stall === null, now) : [];
     if (stall && !next.stall)
       notes.push(info(`the stall is over, after ${formatDuration(1000 * stall.seconds)}`));
     for (const { rank, message } of next.slowRanks)
@@ -74,11 +89,14 @@ export class FindingsLog {
     return notes;
   }
 
-  private noteStall(stall: StallFinding, isNew: boolean): Note[] {
+  private noteStall(stall: StallFinding, isNew: boolean, now: number): Note[] {
     const told = isNew ? null : this.toldStall;
     this.stalledSeconds += stall.seconds - (isNew ? 0 : (this.lastStall?.seconds ?? 0));
     this.lastStall = stall;
     if (isNew) this.stallCount++;
+    const { seconds } = stall;
+    const beganAt = (isNew ? undefined : this.stalls.pop()?.beganAt) ?? now - 1000 * seconds;
+    this.stalls = [...this.stalls.slice(1 - MAX_STALLS), { beganAt, seconds }];
     const isNews =
       told?.awaitedRanks.join() !== stall.awaitedRanks.join() ||
       (stall.seconds <= DETAILS_SECONDS && descriptionOf(stall) !== descriptionOf(told)) ||

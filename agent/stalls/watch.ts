@@ -44,7 +44,7 @@ export class ProgressWatch {
       .on(SURVEY, async ({ findings, quietMs, withStacks }) => {
         this.heardAt = performance.now();
         this.noteSilence(quietMs);
-        if (!this.isOver) logNotes(log, this.history.update(findings));
+        if (!this.isOver) logNotes(log, this.history.update(findings, Date.now()));
         // An agent that was paused has yet to read what its workers printed meanwhile.
         await streams.caughtUp();
         const samples = withStacks ? await sampler.freshSamples() : sampler.samples(false);

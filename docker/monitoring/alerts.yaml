@@ -34,3 +34,14 @@ groups:
         annotations:
           summary: "{{ $labels.job }} has restarted {{ $value }} times within an hour."
           description: Run `trainagent report` on the job's --log-dir to see the causes.
+
+      # A job that has ended, or has just resumed from an old checkpoint, has little to lose.
+      - alert: TrainingCheckpointIsOld
+        expr: >-
+          min by (namespace, job) (trainagent_checkpoint_age_seconds) > 7200
+          and max by (namespace, job) (trainagent_uptime_seconds) > 7200
+          and max by (namespace, job) (trainagent_phase{phase="training"}) == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "The newest checkpoint of {{ $labels.job }} is {{ $value | humanizeDuration }} old."
+          description: A fault would lose all steps since then. Run `trainagent status` in any pod to see them.

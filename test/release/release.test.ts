@@ -100,7 +100,8 @@ test("the keys of status and of a log line, and the metrics", async (context) =>
   expectKeys(
     await json(["status", "--json"], { env: { RANK: 0, HOSTNAME: "box-0" } }),
     `pid phase nodeRank nodeCount attempt maxRestarts uptimeSeconds peers waitingFor lastCause
-    secondsSinceOutput secondsSinceJobOutput stall slowRanks ranks`,
+    secondsSinceOutput secondsSinceJobOutput stall slowRanks ranks step totalSteps secondsPerStep
+    secondsLeft checkpoint`,
   );
   const gauges = async () => {
     const text = await (await fetch(`http://127.0.0.1:${port}/metrics`)).text();
@@ -147,7 +148,8 @@ test.for([
   expectKeys(
     report,
     `version jobId nodeRank nodeName nodeCount attempt startedAt endedAt exitCode restart stall
-    slowRanks stallCount stalledSeconds stop failedOnUnfinishedWrites firstCause`,
+    slowRanks stallCount stalledSeconds stop failedOnUnfinishedWrites firstCause firstStep lastStep
+    firstStepAt lastStepAt checkpoints resumeFrom stalls`,
   );
   expectKeys(report.firstCause, `kind message category meaning fix ${CAUSE_KEYS[kind]}`);
   expect(report.firstCause.kind).toBe(kind);
@@ -163,7 +165,8 @@ test("nodes that disagree exit with 65", async () => {
 test.for(["logs-0.1", "logs-900326c"])("report reads %s", async (name) => {
   const logs = inProject("test/release", name);
   const story = await json(["report", "--json", logs]);
-  expectKeys(story, "outcome attempts lostSeconds");
+  expectKeys(story, "outcome attempts lostSeconds repeatedSteps goodput resumeFrom timeline");
+  expectKeys(story.lostSeconds, "stalled betweenAttempts starting repeated ending");
   expect(story.attempts.map(({ firstCause }) => firstCause.kind)).toEqual([
     "failed",
     "hung",

@@ -58,3 +58,28 @@ tests:
               summary: flaky has restarted 2 times within an hour.
               description: Run `trainagent report` on the job's --log-dir to see the causes.
       - { alertname: TrainingKeepsRestarting, eval_time: 90m, exp_alerts: [] }
+
+  - interval: 1m
+    input_series:
+      - { series: 'trainagent_checkpoint_age_seconds{job="rare",pod="0"}', values: 0+60x125 0+60x5 }
+      - { series: 'trainagent_checkpoint_age_seconds{job="rare",pod="1"}', values: 0+60x125 0+60x5 }
+      - { series: 'trainagent_uptime_seconds{job="rare"}', values: 600+60x130 }
+      - { series: 'trainagent_phase{job="rare",phase="training"}', values: 1x130 }
+      # It has finished, and holds.
+      - { series: 'trainagent_checkpoint_age_seconds{job="done"}', values: 0+60x130 }
+      - { series: 'trainagent_uptime_seconds{job="done"}', values: 600+60x130 }
+      - { series: 'trainagent_phase{job="done",phase="training"}', values: 1 0x129 }
+      # It has gone on from last week's checkpoint.
+      - { series: 'trainagent_checkpoint_age_seconds{job="resumed"}', values: _x100 604800+60x30 }
+      - { series: 'trainagent_uptime_seconds{job="resumed"}', values: _x100 0+60x30 }
+      - { series: 'trainagent_phase{job="resumed",phase="training"}', values: _x100 1x30 }
+    alert_rule_test:
+      - { alertname: TrainingCheckpointIsOld, eval_time: 120m, exp_alerts: [] }
+      - alertname: TrainingCheckpointIsOld
+        eval_time: 125m
+        exp_alerts:
+          - exp_labels: { job: rare, severity: warning }
+            exp_annotations:
+              summary: The newest checkpoint of rare is 2h 5m 0s old.
+              description: A fault would lose all steps since then. Run `trainagent status` in any pod to see them.
+      - { alertname: TrainingCheckpointIsOld, eval_time: 126m, exp_alerts: [] }

@@ -3,11 +3,12 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { beforeEach, expect, test } from "vitest";
 import { freePort, loopbackJob, start } from "../support/agent.ts";
 import { folder, read } from "../support/files.ts";
-import { inProject, launcherEnv, needs } from "../support/machine.ts";
-import { SOON, TRAIN } from "../support/progress.ts";
+import { fixture, inProject, launcherEnv, needs } from "../support/machine.ts";
+import { SOON } from "../support/progress.ts";
 
 beforeEach((context) => needs(context, "prometheus"));
 
+const TRAINER = fixture("progress/frameworks.py");
 const ALERTS = inProject("docker/monitoring/alerts.yaml");
 const { panels, templating } = JSON.parse(read(inProject("docker/monitoring/dashboard.json")));
 
@@ -58,14 +59,16 @@ async function startPrometheus(ports) {
   return { query, firstResult };
 }
 
-test("every panel has data on a job that waits and then stalls", async (context) => {
-  needs(context, "pytorch");
+test("every panel, `status` and `top` have data on a job that waits, trains, saves and stalls", async (context) => {
+  needs(context, "workloads");
   const ports = [await freePort(), await freePort()];
   const { query, firstResult } = await startPrometheus(ports);
   const { node } = await loopbackJob(2);
+  const cwd = folder();
   const startNode = (rank) =>
-    node(rank, [...SOON, `--metrics-port=${ports[rank]}`, TRAIN, "skip"], {
-      env: launcherEnv("torch"),
+    node(rank, [...SOON, `--metrics-port=${ports[rank]}`, TRAINER, "saving", "trainer"], {
+      env: launcherEnv("workloads"),
+      cwd,
     });
 
   startNode(0);
@@ -79,6 +82,8 @@ test("every panel has data on a job that waits and then stalls", async (context)
   expect(shown).toMatchObject({
     "Nodes in training": [{ job: "sd", value: 2 }],
     Restarts: [{ value: 0 }],
+    Step: [{ value: 8 }],
+    "Step of the newest checkpoint": [{ value: 8 }],
     "Ranks that a stalled job waits for": [{ rank: "1" }],
   });
   for (const variable of templating.list.filter(({ type }) => type === "query")) {
@@ -87,4 +92,14 @@ test("every panel has data on a job that waits and then stalls", async (context)
   }
   for (const metric of new Set(read(ALERTS).match(/trainagent_\w+/g)))
     expect(await query(metric), metric).not.toEqual([]);
+
+  const ask = async (...args) => (await node(1, args).done).stdout;
+  const path = `${cwd}/out/checkpoint-8`;
+  const status = JSON.parse(await ask("status", "--json"));
+  expect(status).toMatchObject({ step: 8, totalSteps: 150_000, checkpoint: { path, step: 8 } });
+  expect(status.secondsLeft).toBe(Math.round((150_000 - 8) * status.secondsPerStep));
+  for (const text of [await ask("status"), await ask("top")]) {
+    expect(text).toMatch(/^step +8 of 150000, [\d.]+s a step, about \S+ left$/m);
+    expect(text).toMatch(new RegExp(`^checkpoint .*step 8, \\S+ ago, in ${path}$`, "m"));
+  }
 });

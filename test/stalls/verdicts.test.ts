@@ -229,14 +229,17 @@ test("the automatic limit follows pauses that recur, and not a single stall", ()
 test("a stall is logged when it starts, when its culprit changes, now and then, and at its end", () => {
   const log = new FindingsLog();
   const tell = (seconds, rank) =>
-    log.update({ slowRanks: [], stall: { seconds, awaitedRanks: [rank], message: `${seconds}` } });
+    log.update(
+      { slowRanks: [], stall: { seconds, awaitedRanks: [rank], message: `${seconds}` } },
+      5000 + 1000 * seconds,
+    );
   const notes = [
     tell(10, 1),
     tell(11, 1),
     tell(12, 2),
     tell(71, 2),
     tell(72, 2),
-    log.update(NO_FINDINGS),
+    log.update(NO_FINDINGS, 78_000),
   ];
   expect(notes.flat().map(({ text }) => text)).toEqual([
     "10",
@@ -244,6 +247,7 @@ test("a stall is logged when it starts, when its culprit changes, now and then, 
     "72",
     "the stall is over, after 1m12s",
   ]);
+  expect(log.summary.stalls).toEqual([{ beganAt: 5000, seconds: 72 }]);
 });
 
 test("folding keeps every rank once", () => {
@@ -277,10 +281,18 @@ test("a thousand ranks fit on a screen, the slow one first", () => {
     phase: "training",
     attempt: 0,
     nodeCount: 128,
+    ...{ step: 1200, totalSteps: 5000, secondsPerStep: 0.4213, secondsLeft: 1601 },
+    checkpoint: { path: "/out/checkpoint-1000", step: 1000, ageSeconds: 84 },
     stall: null,
     slowRanks: [{ rank: 700, message: "slow" }],
   };
-  expect(formatScreen(status, { result, silentNodes: [] }, 80, 24).slice(4)).toEqual([
+  expect(formatScreen(status, { result, silentNodes: [] }, 80, 24)).toEqual([
+    "training, attempt 0, 1024 ranks on 128 nodes",
+    "step 1200 of 5000, 0.42s a step, about 26m41s left",
+    "checkpoint of step 1000, 1m24s ago, in /out/checkpoint-1000",
+    "slow",
+    "",
+    "RANK            NODE   STATE    PACE   WAIT    PLACE",
     "700             87     slow     1.0/s  20%     train.py:0",
     "0-699,701-1023  0-127  running  1.0/s  20-24%  train.py:1 and 49 more",
   ]);

@@ -11,15 +11,19 @@ export const REPORT_VERSION = 1;
 export const EARLIER = "earlier";
 
 const REPORT_NAME = /report-node-(\d+)-attempt-\d+\.json$/;
+const DRAFT_NAME = /^draft-\d+\.json$/;
 const LOG_NAME = /^node-.*\.log$/;
 const LOG_TAIL_BYTES = 16_384;
 
 const time = v.pipe(v.string(), v.transform(Date.parse), v.number("Invalid time"));
 const text = v.nullish(v.string(), null);
 const texts = v.optional(v.array(v.string()), []);
+const timeOrNull = v.nullish(time, null);
 const withMessage = v.object({ message: v.string() });
 
-/** What is optional here is not in the reports of release 0.1, or not in every kind of cause. */
+const checkpoint = v.object({ path: v.string(), step: v.number() });
+
+/** What is optional here is not in the reports of earlier releases, or not in every kind of cause. */
 const report = v.object({
   version: v.literal(REPORT_VERSION, "It needs a later trainagent"),
   jobId: text,
@@ -29,6 +33,17 @@ const report = v.object({
   startedAt: time,
   endedAt: time,
   restart: v.boolean(),
+  isDraft: v.optional(v.boolean(), false),
+  /** Undefined in the report of a release that counted no steps. */
+  firstStep: v.nullish(v.number()),
+  lastStep: v.nullish(v.number(), null),
+  firstStepAt: timeOrNull,
+  lastStepAt: timeOrNull,
+  checkpoints: v.nullish(
+    v.array(v.object({ ...checkpoint.entries, isWhole: v.boolean(), beganAt: time })),
+    null,
+  ),
+  resumeFrom: v.nullish(checkpoint, null),
   firstCause: v.nullable(
     v.object({
       kind: v.string(),
@@ -43,6 +58,7 @@ const report = v.object({
   stall: v.nullish(withMessage, null),
   stallCount: v.optional(v.number(), 0),
   stalledSeconds: v.optional(v.number(), 0),
+  stalls: v.optional(v.array(v.object({ beganAt: time, seconds: v.number() })), []),
   slowRanks: v.optional(v.array(withMessage), []),
   stop: v.nullish(
     v.object({
@@ -65,6 +81,10 @@ export interface LogFolder {
 export const reportPath = (folder: string, nodeRank: number, attempt: number): string =>
   path.join(folder, `report-node-${nodeRank}-attempt-${attempt}.json`);
 
+/** No later attempt takes this name, so what a killed agent leaves behind stays. */
+export const draftPath = (folder: string, startedAt: Date): string =>
+  path.join(folder, `draft-${startedAt.getTime()}.json`);
+
 export const isReportOf = (nodeRank: number, name: string): boolean =>
   REPORT_NAME.exec(name)?.[1] === String(nodeRank);
 
@@ -82,7 +102,8 @@ export async function readLogFolder(folder: string): Promise<LogFolder> {
   for (const name of [...earlier.map((each) => path.join(EARLIER, each)), ...names].sort()) {
     const file = path.join(folder, name);
     try {
-      if (REPORT_NAME.test(name)) found.reports.push(await readReport(file));
+      if (REPORT_NAME.test(name) || DRAFT_NAME.test(name))
+        found.reports.push(await readReport(file));
       const message = LOG_NAME.test(name) && lastErrorIn(await readTail(file));
       if (message) found.lastErrors.push({ file: name, message });
     } catch (error) {

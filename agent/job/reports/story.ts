@@ -1,85 +1,138 @@
-// Puts the nodes' reports together into the story of a job.
-import { greatest, groupBy, sum } from "../../base/lists.ts";
-import { range } from "../../base/text.ts";
+// The story of a job: its attempts, and what it lost.
+import { groupBy, sum } from "../../base/lists.ts";
+import { joinReports, type JobReport } from "./attempts.ts";
+import { dateOf, withDate, type Dated } from "./dates.ts";
+import { draw, type Stretch } from "./drawing.ts";
 import type { LogFolder, Report } from "./folder.ts";
+import { secondsOf, stalledSecondsOf, timelineOf, type Use } from "./timeline.ts";
 
-/** How far two nodes' clocks may differ, and their reports still be of one attempt. */
-const CLOCK_SKEW_MS = 5 * 60_000;
+type Times = "startedAt" | "endedAt" | "firstStepAt" | "lastStepAt" | "stalls" | "checkpoints";
 
-/** It extends the report of the lowest node that left one, so its times are by one clock. */
-export interface Attempt extends Omit<Report, "startedAt" | "endedAt"> {
+/** Here and in the story, what depends on the steps is null if no worker told them. */
+export interface Attempt extends Omit<JobReport, Times> {
   startedAt: Date;
   endedAt: Date;
+  firstStep: number | null;
+  firstStepAt: Date | null;
+  lastStepAt: Date | null;
+  checkpoints: Dated<NonNullable<Report["checkpoints"]>[number]>[] | null;
+  stalls: Dated<Report["stalls"][number]>[];
+  /** From its start to its first step, or to its end if it made none. */
+  startingSeconds: number | null;
+  repeatedSteps: number | null;
   /** Null for the last attempt. */
   secondsUntilNext: number | null;
-  nodesWithoutReport: number[];
 }
 
 export interface Story {
   outcome: "succeeded" | "stopped" | "failed" | "unfinished";
   seconds: number;
-  /** The work that a restart repeats is not in it, since the agent can't see that. */
-  lostSeconds: { stalled: number; betweenAttempts: number };
+  repeatedSteps: number | null;
+  /** The share of the time that went into new steps. */
+  goodput: number | null;
+  lostSeconds: Record<"stalled" | "betweenAttempts", number> &
+    Record<"starting" | "repeated" | "ending", number | null>;
+  resumeFrom: Report["resumeFrom"];
+  timeline: string;
   attempts: Attempt[];
   errors: { files: string[]; message: string }[];
 }
 
+type Chapter = Stretch & { attempt: Attempt };
+
 export function tellStory({ reports, lastErrors }: LogFolder): Story {
-  const groups = groupByAttempt(reports);
-  const attempts = groups.map((group, at): Attempt => {
-    const [own] = group;
-    const next = groups[at + 1]?.[0];
-    const reported = new Set(group.map(({ nodeRank }) => nodeRank));
-    // A node that finished early may not have heard of a later failure.
-    const firstCause = group.find((each) => each.firstCause)?.firstCause ?? null;
-    return {
-      ...own,
-      firstCause,
-      startedAt: new Date(own.startedAt),
-      endedAt: new Date(own.endedAt),
-      // A node that was told to stop does not restart, although the job does.
-      restart: group.some(({ restart }) => restart),
-      stalledSeconds: greatest([own.stalledSeconds, firstCause?.idleSeconds ?? 0]),
-      secondsUntilNext: next ? Math.max(0, next.startedAt - own.endedAt) / 1000 : null,
-      nodesWithoutReport: range(own.nodeCount).filter((each) => !reported.has(each)),
-    };
-  });
+  const joined = joinReports(reports);
+  const runs = splitIntoRuns(joined);
+  const repeats = runs.flatMap(countRepeats);
+  const chapters = joined.map((each, at) => tellAttempt(each, repeats[at] ?? null, joined[at + 1]));
+  const attempts = chapters.map(({ attempt }) => attempt);
+  const spans = chapters.flatMap((chapter) => chapter.spans);
   const errors = groupBy(lastErrors, ({ message }) => message).map((same) => ({
     files: same.map(({ file }) => file),
     message: same[0].message,
   }));
+
+  const knowsSteps = attempts.some(({ firstStep }) => firstStep !== null);
+  const ifKnown = (value: number): number | null => (knowsSteps ? value : null);
+  const spent = (use: Use): number => Math.round(1000 * secondsOf(spans, use)) / 1000;
+  const toldSeconds = sum(spans, ({ use, from, to }) => (use === "untold" ? 0 : to - from));
   const [first, last] = [attempts[0], attempts.at(-1)];
   return {
     outcome: errors.length > 0 ? "failed" : outcomeOf(last),
     seconds: first && last ? (last.endedAt.getTime() - first.startedAt.getTime()) / 1000 : 0,
+    repeatedSteps: ifKnown(sum(attempts, ({ repeatedSteps }) => repeatedSteps ?? 0)),
+    goodput: ifKnown(secondsOf(spans, "training") / (toldSeconds || 1)),
     lostSeconds: {
+      starting: ifKnown(spent("starting")),
+      repeated: ifKnown(spent("repeated")),
       stalled: sum(attempts, ({ stalledSeconds }) => stalledSeconds),
-      betweenAttempts: sum(attempts, ({ secondsUntilNext }) => secondsUntilNext ?? 0),
+      ending: ifKnown(spent("ending")),
+      betweenAttempts: spent("betweenAttempts"),
     },
+    resumeFrom: findResumePoint(runs.at(-1) ?? []),
+    timeline: last ? draw(chapters) : "",
     attempts,
     errors,
   };
 }
 
-function outcomeOf(last: Attempt | undefined): Story["outcome"] {
-  if (!last || last.restart) return "unfinished";
-  if (!last.firstCause) return "succeeded";
-  return last.firstCause.kind === "stopped" ? "stopped" : "failed";
+const isSuccess = ({ firstCause, isDraft }: Pick<Report, "firstCause" | "isDraft">): boolean =>
+  !firstCause && !isDraft;
+
+/** What follows a success is new work: it repeats nothing, and the wait for it is no loss. */
+function splitIntoRuns(reports: readonly JobReport[]): JobReport[][] {
+  let successes = 0;
+  return groupBy(reports, (report) => (isSuccess(report) ? successes++ : successes));
 }
 
-/** In the order of time. A job that is submitted again uses the same numbers again. */
-function groupByAttempt(reports: readonly Report[]): [Report, ...Report[]][] {
-  const groups: { first: Report; byNode: Map<number, Report> }[] = [];
-  for (const report of reports.toSorted((a, b) => a.startedAt - b.startedAt)) {
-    const group = groups.findLast(
-      ({ first }) => first.attempt === report.attempt && first.jobId === report.jobId,
-    );
-    const isNear = group && report.startedAt - group.first.startedAt < CLOCK_SKEW_MS;
-    if (isNear && !group.byNode.has(report.nodeRank)) group.byNode.set(report.nodeRank, report);
-    else groups.push({ first: report, byNode: new Map([[report.nodeRank, report]]) });
-  }
-  return groups.map(({ first, byNode }) => {
-    const [lowest = first, ...rest] = [...byNode.values()].sort((a, b) => a.nodeRank - b.nodeRank);
-    return [lowest, ...rest];
+/** For each attempt, how many of its steps an earlier one had made. Null if it could tell of none. */
+function countRepeats(run: readonly JobReport[]): (number | null)[] {
+  const hasSteps = run.some(({ lastStep }) => lastStep !== null);
+  let reached = 0;
+  return run.map(({ firstStep, lastStep }) => {
+    if (!hasSteps || firstStep === undefined) return null;
+    if (firstStep === null || lastStep === null) return 0;
+    const repeats = Math.max(0, Math.min(lastStep, reached) - firstStep + 1);
+    reached = Math.max(reached, lastStep);
+    return repeats;
   });
+}
+
+function tellAttempt(report: JobReport, repeatedSteps: number | null, next?: Report): Chapter {
+  const { startedAt, endedAt, firstStepAt, checkpoints } = report;
+  const secondsUntilNext = next ? Math.max(0, next.startedAt - endedAt) / 1000 : null;
+  const startingSeconds = Math.max(0, (firstStepAt ?? endedAt) - startedAt) / 1000;
+  const waitSeconds = isSuccess(report) ? 0 : (secondsUntilNext ?? 0);
+  return {
+    ...timelineOf(report, { repeatedSteps, waitSeconds }),
+    isCutShort: report.isDraft ? next !== undefined : !isSuccess(report),
+    attempt: {
+      ...report,
+      startedAt: new Date(startedAt),
+      endedAt: new Date(endedAt),
+      firstStep: report.firstStep ?? null,
+      firstStepAt: dateOf(firstStepAt),
+      lastStepAt: dateOf(report.lastStepAt),
+      checkpoints: checkpoints?.map(withDate) ?? null,
+      stalls: report.stalls.map(withDate),
+      stalledSeconds: stalledSecondsOf(report),
+      startingSeconds: repeatedSteps === null ? null : startingSeconds,
+      repeatedSteps,
+      secondsUntilNext,
+    },
+  };
+}
+
+/** A job with a new id begins a new ledger, so only the reports may know what it went on from. */
+function findResumePoint(run: readonly JobReport[]): Story["resumeFrom"] {
+  return run.reduce<Story["resumeFrom"]>((known, { resumeFrom, firstStep }) => {
+    const hasLeftIt = known && (firstStep ?? Infinity) <= known.step;
+    return resumeFrom ?? (hasLeftIt ? null : known);
+  }, null);
+}
+
+function outcomeOf(last: Attempt | undefined): Story["outcome"] {
+  if (!last || last.restart || last.isDraft) return "unfinished";
+  if (!last.firstCause) return "succeeded";
+  return last.firstCause.kind === "stopped" ? "stopped" : "failed";
 }

@@ -1,7 +1,9 @@
 // The text of `trainagent report`.
-import { safeLines } from "../../base/safe.ts";
+import { sum } from "../../base/lists.ts";
+import { safe, safeLines } from "../../base/safe.ts";
 import { formatDuration, formatRanges, plural } from "../../base/text.ts";
 import { describeStop, summarizeStop } from "../../stopping/summary.ts";
+import { legendFor } from "./drawing.ts";
 import type { Attempt, Story } from "./story.ts";
 
 const MAX_FILES = 4;
@@ -18,7 +20,8 @@ export function describeStory(story: Story): string {
   return `${safeLines(paragraphs.join("\n\n"))}\n`;
 }
 
-function overview({ outcome, seconds, lostSeconds, attempts }: Story): string {
+function overview(story: Story): string {
+  const { outcome, seconds, attempts, goodput, timeline } = story;
   const last = attempts.at(-1);
   if (!last) return "The job failed before it could start its command.";
   const job = `${last.jobId ? `Job ${last.jobId}` : "The job"} (${plural(last.nodeCount, "node")})`;
@@ -28,12 +31,69 @@ function overview({ outcome, seconds, lostSeconds, attempts }: Story): string {
     failed: "failed",
     unfinished: "is still running, or was killed in an attempt that left no report",
   }[outcome];
-  const { stalled, betweenAttempts } = lostSeconds;
   return [
     `${job} ${ending}. It made ${plural(attempts.length, "attempt")} in ${duration(seconds)}.`,
-    `Time lost: ${duration(stalled)} in stalls and hangs, and ${duration(betweenAttempts)} between attempts.`,
-    ...(attempts.length > 1 ? ["Loading and repeated steps after a restart come on top."] : []),
+    ...describeLoss(story),
+    ...(goodput === null ? [] : [`Goodput: ${Math.floor(1000 * goodput) / 10}%.`]),
+    ...(outcome === "succeeded" ? [] : describeWayOn(story)),
+    "",
+    indent(timeline),
+    indent(legendFor(timeline)),
   ].join("\n");
+}
+
+function describeLoss({ lostSeconds, repeatedSteps, attempts }: Story): string[] {
+  const { starting, repeated, stalled, ending, betweenAttempts } = lostSeconds;
+  if (repeatedSteps === null)
+    return [
+      `Time lost: ${duration(stalled)} in stalls and hangs, and ${duration(betweenAttempts)} between attempts.`,
+      ...(attempts.length > 1
+        ? ["No worker told its steps, so loading and repeated steps come on top."]
+        : []),
+    ];
+  // An attempt that was killed may have made steps after its last draft.
+  const atLeast = attempts.slice(0, -1).some(({ isDraft }) => isDraft) ? "at least " : "";
+  const parts: [number | null, string][] = [
+    [starting, "from each start to its first step"],
+    [repeated, `for ${atLeast}${plural(repeatedSteps, "repeated step")}`],
+    [stalled, "in stalls and hangs"],
+    [ending, "from the last step to the end of a broken attempt"],
+    [betweenAttempts, "between attempts"],
+  ];
+  return [
+    `Time lost: ${duration(sum(parts, ([lost]) => lost ?? 0))}`,
+    ...parts.map(([lost, where]) => `${duration(lost ?? 0).padStart(8)}  ${where}`),
+  ];
+}
+
+function describeWayOn({ resumeFrom, attempts }: Story): string[] {
+  const lastStep = attempts.findLast((each) => each.lastStep !== null)?.lastStep ?? null;
+  if (!resumeFrom) return lastStep === null ? [] : ["No whole checkpoint of this job is known."];
+  const { path, step } = resumeFrom;
+  const unsaved = (lastStep ?? step) - step;
+  const cost = unsaved > 0 ? ` That repeats ${plural(unsaved, "step")}.` : "";
+  return [`Go on from ${safe(path, Infinity)}, which holds step ${step}.${cost}`];
+}
+
+function describeSteps(attempt: Attempt): string | undefined {
+  const { firstStep, lastStep, startingSeconds, repeatedSteps } = attempt;
+  if (startingSeconds === null) return undefined;
+  if (firstStep === null) return "it made no step";
+  const start = duration(startingSeconds);
+  if (firstStep === lastStep) return `it made only step ${firstStep}, after ${start}`;
+  const repeats = repeatedSteps ? `, and repeated ${repeatedSteps} of them` : "";
+  return `after ${start} it made steps ${firstStep} to ${lastStep}${repeats}`;
+}
+
+function describeSaves({ checkpoints }: Attempt): string[] {
+  const name = ({ path, step }: { path: string; step: number }): string =>
+    `${safe(path, Infinity)} (step ${step})`;
+  const whole = checkpoints?.filter(({ isWhole }) => isWhole) ?? [];
+  const broken = checkpoints?.filter(({ isWhole }) => !isWhole) ?? [];
+  return [
+    ...whole.slice(-1).map((newest) => `its last whole checkpoint was ${name(newest)}`),
+    ...broken.slice(-MAX_FILES).map((each) => `its save of ${name(each)} was not seen to finish`),
+  ];
 }
 
 function describeAttempt(attempt: Attempt): string {
@@ -43,6 +103,8 @@ function describeAttempt(attempt: Attempt): string {
   const lasted = formatDuration(endedAt.getTime() - startedAt.getTime());
 
   const details = [
+    describeSteps(attempt),
+    ...describeSaves(attempt),
     stallCount > 1 && `it stalled ${stallCount} times, for ${duration(stalledSeconds)} in all`,
     stall && `${stallCount > 1 ? "the last time, " : ""}it ${stall.message}`,
     ...attempt.slowRanks.map(({ message }) => message),
@@ -56,8 +118,9 @@ function describeAttempt(attempt: Attempt): string {
       `${missing.length > 1 ? "nodes" : "node"} ${formatRanges(missing)} left no report here`,
     secondsUntilNext !== null && `the next attempt began ${duration(secondsUntilNext)} later`,
   ];
+  const ending = attempt.isDraft ? "was last seen running" : cause ? "ended" : "succeeded";
   return [
-    `Attempt ${attempt.attempt} began at ${began}, and ${cause ? "ended" : "succeeded"} after ${lasted}.`,
+    `Attempt ${attempt.attempt} began at ${began}, and ${ending} after ${lasted}.`,
     ...details.flatMap((each) => (typeof each === "string" ? indent(each) : [])),
   ].join("\n");
 }

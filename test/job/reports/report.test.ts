@@ -25,7 +25,10 @@ test("a job that failed once and then succeeded", async () => {
   );
   const { attempts, lostSeconds } = await json(logs);
   const gapMs = Date.parse(attempts[1].startedAt) - Date.parse(attempts[0].endedAt);
-  expect(lostSeconds).toEqual({ stalled: 0, betweenAttempts: gapMs / 1000 });
+  expect(lostSeconds).toEqual({
+    ...{ stalled: 0, betweenAttempts: gapMs / 1000 },
+    ...{ starting: null, repeated: null, ending: null },
+  });
 });
 
 test("a job that is started again in the same folder keeps its first cause", async () => {
