@@ -16,3 +16,19 @@ for (const plan of chooseSeeds(CHAOS_SEEDS, CHAOS_SHARD).map(planFor)) {
     expect(broken, broken.join("\n")).toEqual([]);
   });
 }
+
+if (!CHAOS_SHARD || CHAOS_SHARD.startsWith("1/"))
+  test("the control: a script that resumes badly breaks the rules of training", async (context) => {
+    needs(context, "pytorch", "root", "firewall");
+    const run = await play({
+      ...{ nodeCount: 2, launcher: "direct", hasHook: false, restarts: 1, late: 1 },
+      faults: [{ name: "an exit with 42", phase: "training", node: 1 }],
+      flaws: ["forgets-momentum", "drops-newest"],
+    });
+    const broken = new Set(judge(run).map((each) => each.split(":")[0]));
+    expect([...broken].sort(), run.log.join("\n")).toEqual([
+      "a checkpoint was passed over",
+      "a lost checkpoint",
+      "wrong weights",
+    ]);
+  });

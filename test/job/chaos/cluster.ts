@@ -7,13 +7,16 @@ import { AGENT, fixture, launcherEnv } from "../../support/machine.ts";
 import { asPid1 } from "../../support/pods.ts";
 import { GRACE_S, PEER_TIMEOUT_S } from "./faults.ts";
 import { addressOf, bridgedNetwork, MASTER_PORT } from "./network.ts";
+import { readTraining } from "./training.ts";
 
-const argumentsFor = ({ launcher, restarts, hasHook }) => [
+const argumentsFor = ({ launcher, restarts, hasHook, isInSave, flaws = [] }) => [
   ...(launcher === "torchrun" ? ["--launcher", launcher] : []),
   ...["--max-restarts", restarts, "--grace", GRACE_S],
   ...["--peer-timeout", PEER_TIMEOUT_S, "--barrier-timeout", 30],
-  ...(hasHook ? ["--stall-timeout", 10] : ["--no-worker-hook"]),
+  ...(hasHook ? ["--stall-timeout", 10, "--auto-resume"] : ["--no-worker-hook"]),
   fixture("chaos/train.py"),
+  ...(isInSave ? ["in-save"] : []),
+  ...flaws,
 ];
 
 function orFalse(action) {
@@ -46,13 +49,15 @@ function read(pod, line, at) {
   if (said.startsWith("waiting")) pod.hasWaited = true;
   if (said.includes("a bug")) pod.bug = said;
   if (line.startsWith("left: ")) pod.left = JSON.parse(line.slice("left: ".length));
-  if (start) pod.attempts.push({ number: Number(start[1] ?? 0), startedAt: at, phases: [] });
+  if (start)
+    pod.attempts.push({ number: Number(start[1] ?? 0), startedAt: at, phases: [], saves: [] });
   if (worker) {
     // The two streams may overtake each other, but not by as long as Python takes to start.
     attempt.phases.push(worker[1]);
     attempt.inside = { token: worker[2], worker: worker[3], launcher: worker[4] };
   }
   if (!attempt) return;
+  readTraining(attempt, line);
   if (line.includes("the evaluation has failed")) attempt.hasFailedSideJob = true;
   if (said.startsWith("stopping: ")) attempt.announced ??= said.slice("stopping: ".length);
   if (/^restart \d/.test(said)) attempt.restarts = true;
@@ -133,6 +138,7 @@ export async function clusterFor(plan, onPodEnd) {
   }
 
   return {
+    cwd,
     network,
     nodes,
     /** Every pod that there has been, and each node's latest. */

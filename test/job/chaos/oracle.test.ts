@@ -3,11 +3,14 @@ import { expect, test } from "vitest";
 import { FAULTS, isHarmful } from "./faults.ts";
 import { judge } from "./oracle.ts";
 import { chooseSeeds, planFor } from "./plan.ts";
+import { undisturbedWeights } from "./training.ts";
 
 const killed = (node) => `node ${node} (box-${node}): rank ${node} was killed by SIGKILL`;
 const lost = (node) => `node ${node} (box-${node}) was lost: it went silent`;
-const DONE = { code: 0, phases: ["done"] };
+const DONE = { code: 0, phases: ["done"], result: { step: 9, weights: undisturbedWeights(9, 2) } };
 const failed = (code, cause, more?) => ({ code, cause, endedAt: 20, ...more });
+const FILES = { "out/checkpoint-3/rank-0.pt": "aa", "out/checkpoint-3/rank-1.pt": "bb" };
+const saved = (step, digest) => ({ ...DONE, saves: [{ step, digest }] });
 
 /** Each fault is its name and node, and each ending mixes a pod's keys with its attempt's. */
 function verdict(faults, endings, restarts = 0) {
@@ -17,7 +20,7 @@ function verdict(faults, endings, restarts = 0) {
     hasEnded: true,
     left: [],
     ...ending,
-    attempts: [{ number: 0, startedAt: 1, phases: [], ...ending }],
+    attempts: [{ number: 0, startedAt: 1, phases: [], saves: [], ...ending }],
   }));
   const strikes = faults.map(([name, node]) => ({
     name,
@@ -26,7 +29,12 @@ function verdict(faults, endings, restarts = 0) {
     at: 5,
     until: 6,
   }));
-  const broken = judge({ plan: { nodeCount: 2, hasHook: true, restarts }, pods, strikes });
+  const broken = judge({
+    plan: { nodeCount: 2, hasHook: true, restarts },
+    pods,
+    strikes,
+    files: FILES,
+  });
   return [...new Set(broken.map((each) => each.split(":")[0]))];
 }
 
@@ -42,6 +50,9 @@ test("endings that the faults explain pass", () => {
   expect(verdict([BLIP], [DONE, DONE])).toEqual([]);
   expect(verdict([kill(0), kill(1)], AGREED)).toEqual([]);
   expect(verdict([OUTAGE, kill(1)], APART)).toEqual([]);
+  expect(verdict([], [saved(3, "aa"), saved(3, "bb")])).toEqual([]);
+  // Only one rank has finished this one, so it was never whole.
+  expect(verdict([], [saved(6, "aa"), DONE])).toEqual([]);
 });
 
 test.for([
@@ -55,6 +66,10 @@ test.for([
   ["a wrong cause", [kill(0)], AGREED],
   ["a wrong cause", [BLIP, kill(1)], APART],
   ["the pods disagree", [kill(0), kill(1)], [failed(137, killed(0)), failed(137, killed(1))]],
+  ["wrong weights", [], [DONE, { ...DONE, result: { ...DONE.result, step: 8 } }]],
+  ["wrong weights", [], [DONE, { ...DONE, result: undefined }]],
+  ["a lost checkpoint", [], [saved(6, "aa"), saved(6, "bb")]],
+  ["a lost checkpoint", [], [saved(3, "aa"), saved(3, "cc")]],
   ["no restart", [kill(1)], AGREED, 1],
   [
     "an announced cause was replaced",

@@ -1,6 +1,7 @@
 // Judges a run by what really struck it. Faults race, so it asks whether the ending is one that
 // they can explain, and does not predict which.
 import { FAULTS, GRACE_S, isHarmful } from "./faults.ts";
+import { judgeTraining } from "./training.ts";
 
 const SECONDARY = /^node \d.*(exited with code 1|SIGABRT|raised an exception|a collective fail)/;
 const isRemoved = (pod) => (pod.killedAt ?? pod.evictedAt) !== undefined;
@@ -145,5 +146,6 @@ export function judge(run) {
     ...rounds.flatMap((round, index) => [
       ...judgeRound(round, situation(round, rounds[index - 1], run), run.plan),
     ]),
+    ...judgeTraining(rounds, run),
   ];
 }

@@ -54,11 +54,17 @@ export function planFor(seed) {
     const fault = pick(choices);
     faults.push({ ...fault, end: pick([0, fault.node]), ms: 500 + 250 * random(7) });
   }
-  return { ...job, late, faults };
+  return { ...job, late, faults, isInSave: random(2) === 0 };
 }
 
-export function titleOf({ seed, nodeCount, launcher, hasHook, restarts, faults }) {
-  const job = [`${nodeCount} nodes`, launcher, !hasHook && "no hook", restarts && "a restart"];
+export function titleOf({ seed, nodeCount, launcher, hasHook, restarts, isInSave, faults }) {
+  const job = [
+    `${nodeCount} nodes`,
+    launcher,
+    !hasHook && "no hook",
+    restarts && "a restart",
+    isInSave && "in a save",
+  ];
   const events = faults.map(({ name, node, phase }) => `${name} (node ${node}, ${phase})`);
   return `seed ${seed}: ${job.filter(Boolean).join(", ")}: ${events.join("; ")}`;
 }

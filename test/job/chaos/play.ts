@@ -2,6 +2,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { clusterFor } from "./cluster.ts";
 import { FAULTS, isHarmful } from "./faults.ts";
+import { digestsIn } from "./training.ts";
 
 /** Well above two attempts that each run into a time-out, and below the test's own limit. */
 const HANG_MS = 160_000;
@@ -95,5 +96,5 @@ export async function play(plan) {
     isOver = true;
     timer.abort();
   }
-  return { plan, strikes, pods: cluster.pods, log: cluster.log };
+  return { plan, strikes, pods: cluster.pods, log: cluster.log, files: digestsIn(cluster.cwd) };
 }
