@@ -98,7 +98,7 @@ test("an evicted Trainer ends with an undisturbed run's weights and losses", CHA
   expect((await last.printed("^done: .*"))[0]).toBe((await undisturbed.printed("^done: .*"))[0]);
 });
 
-test("an evicted Lightning job does each step and each validation once", CHAIN, async () => {
+test("an evicted Lightning job validates and ends as an undisturbed one", CHAIN, async () => {
   const args = [...BOTH, ...script("lightning", STEPS)];
   const cwd = folder();
   const runs = await evictRepeatedly(args, cwd, ["evaluating", "step", "saving"]);
@@ -113,6 +113,23 @@ test("an evicted Lightning job does each step and each validation once", CHAIN, 
   expect(numbers(output, /^validated 40 batches at step (\d+)$/gm)).toEqual(
     upTo(STEPS / 6).map((epoch) => 6 * epoch),
   );
+  const undisturbed = await finish(script("lightning", STEPS), folder());
+  expect((await last.printed("^done: .*"))[0]).toBe((await undisturbed.printed("^done: .*"))[0]);
+});
+
+test("another run in the same folder is refused, unless the check is skipped", CHAIN, async () => {
+  const cwd = folder();
+  await finish(script("trainer", 2), cwd);
+  const changed = script("trainer", 4, '{"learning_rate": 0.5}');
+  const nodes = await startJob([...BOTH, "--max-restarts=1", ...changed], cwd);
+  expect(await exitCodes(nodes)).toContain(65);
+  for (const node of nodes) {
+    expect(node.output()).toContain("another run: learning_rate was 0.01 and is now 0.5");
+    expect(node.output()).toContain("give a new run another output_dir");
+  }
+  expect(stepsOf(await finish([...BOTH, "--skip-check=same-run", ...changed], cwd))).toEqual([
+    3, 4,
+  ]);
 });
 
 test("a bare loop is warned of, and the manual's lines save and resume it", CHAIN, async () => {

@@ -4,26 +4,22 @@ from __future__ import annotations
 
 import inspect
 import os
-import random
-import re
 import sys
 from contextlib import ExitStack, contextmanager
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, Callable, Iterator
 
-from . import files, note_trainer, resume
+from . import note_trainer, random_state, resume, transformers_resume
 from .agent import RESUMES, SETTINGS, tell, warn
 from .stop import END_OF_EPOCH, END_OF_STEP, Stop
 
-STATE_FILE = "trainer_state.json"
-INCOMPLETE_MARKER = "checkpoint-is-incomplete.txt"
-# The names under which plain PyTorch, PEFT, FSDP and DeepSpeed save each part.
-WEIGHTS = (
-    r"(adapter_|pytorch_)?model\.(safetensors|bin)(\.index\.json)?|pytorch_model_fsdp.*|latest"
+WRAPPED = (
+    "_maybe_log_save_evaluate",
+    "_save_checkpoint",
+    "_load_rng_state",
+    "get_batch_samples",
+    "_load_from_checkpoint",
 )
-OPTIMIZER = r"(rank.*-)?optimizer.*|latest"
-SCHEDULER = r"scheduler\.pt|latest"
-WRAPPED = ("_maybe_log_save_evaluate", "_save_checkpoint", "_load_rng_state", "get_batch_samples")
 
 
 def wrap(trainer_class: Any) -> None:
@@ -41,11 +37,12 @@ def wrap(trainer_class: Any) -> None:
         if given.get("trial") is not None:
             warn(f"{SETTINGS} can't apply to a hyperparameter search", "run it without")
             return original(*call.args, **call.kwargs)
+        own = given.get("resume_from_checkpoint")
+        path = named = None if isinstance(own, bool) or not own else str(own)
+        record = resume.new_record(named, transformers_resume.settings_of(trainer.args))
         if RESUMES:
-            given["resume_from_checkpoint"] = _choose(
-                trainer.args, given.get("resume_from_checkpoint")
-            )
-        run = _Run(trainer, given.get("resume_from_checkpoint"), given.get("ignore_keys_for_eval"))
+            path = given["resume_from_checkpoint"] = transformers_resume.choose(trainer, named)
+        run = _Run(trainer, path, record, given.get("ignore_keys_for_eval"))
         with run.attached():
             try:
                 return original(*call.args, **call.kwargs)
@@ -56,57 +53,6 @@ def wrap(trainer_class: Any) -> None:
     trainer_class.train = train
 
 
-def _choose(args: Any, own: Any) -> str | None:
-    folder = str(args.output_dir)
-
-    def find() -> list[str]:
-        names = os.listdir(folder) if os.path.isdir(folder) else []
-        numbered = [each for each in names if re.fullmatch(r"checkpoint-\d+", each)]
-        numbered.sort(key=lambda each: -int(each.split("-")[1]))
-        return [os.path.join(folder, each) for each in numbered]
-
-    def why_unusable(path: str) -> str | None:
-        # A run with more ranks than the one that saved has no random state in any checkpoint.
-        random_state = f"rng_state_{args.process_index}.pth"
-        older = [each for each in find() if int(each.split("-")[-1]) < int(path.split("-")[-1])]
-        was_saved = older and os.path.exists(os.path.join(older[0], random_state))
-        problem = _why_torn(path, args.save_only_model) if args.local_process_index == 0 else None
-        if not problem and was_saved and not args.save_only_model:
-            return None if random_state in os.listdir(path) else f"{random_state} is missing"
-        return problem
-
-    named = None if isinstance(own, bool) or not own else str(own)
-    path = resume.choose(folder, find, why_unusable, named, not args.save_on_each_node)
-    if path and args.save_only_model and not _holds(os.listdir(path), OPTIMIZER):
-        warn(
-            f"{path} has only the model, so the optimizer and the learning rate start afresh",
-            "turn save_only_model off",
-        )
-    return path
-
-
-def _why_torn(path: str, has_only_model: bool) -> str | None:
-    names = os.listdir(path)
-    parts = {STATE_FILE: STATE_FILE, "the model": WEIGHTS}
-    if not has_only_model:
-        parts.update({"the optimizer": OPTIMIZER, "the scheduler": SCHEDULER})
-    for part, pattern in parts.items():
-        if not _holds(names, pattern):
-            return f"{part} is missing"
-    # The marker of enable_jit_checkpoint stays behind when a later save completes the folder.
-    if INCOMPLETE_MARKER in names:
-        marked_at, saved_at = (
-            os.path.getmtime(os.path.join(path, each)) for each in (INCOMPLETE_MARKER, STATE_FILE)
-        )
-        if marked_at >= saved_at:
-            return "it is marked as incomplete"
-    return files.why_torn(path)
-
-
-def _holds(names: list[str], pattern: str) -> bool:
-    return any(re.fullmatch(pattern, name) for name in names)
-
-
 class _Agreed(BaseException):
     """Leaves the training loop, or an evaluation within it, for the save."""
 
@@ -114,12 +60,18 @@ class _Agreed(BaseException):
 class _Run:
     """One call of `Trainer.train`. It wraps methods of the instance, and so also a subclass's."""
 
-    def __init__(self, trainer: Any, checkpoint: Any, ignored_keys: Any) -> None:
+    def __init__(
+        self, trainer: Any, checkpoint: str | None, record: object, ignored_keys: Any
+    ) -> None:
         self._trainer = trainer
         self._ignored_keys = ignored_keys
         self._stop = Stop()
         self._cleanup = ExitStack()
-        self._checkpoint = None if isinstance(checkpoint, bool) else checkpoint
+        self._checkpoint = checkpoint
+        self._record = record
+        # Those of the current step, and whether early stopping had ended the run that is resumed.
+        self._batches: list[Any] = []
+        self._has_stopped_early = False
         self._saved_step: int | None = None
         self._is_epoch_over = False
         # Set during an evaluation. It puts back the random state from before that.
@@ -132,6 +84,7 @@ class _Run:
         class SavePoints(sys.modules["transformers"].TrainerCallback):  # type: ignore[misc]
             def on_train_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
                 run._saved_step = state.global_step
+                run._take_over(state)
                 run._cleanup.enter_context(run._stop.watching(args.world_size))
 
             def on_step_begin(self, *_: Any, **__: Any) -> None:
@@ -147,7 +100,13 @@ class _Run:
         with self._cleanup:
             trainer.add_callback(SavePoints)
             self._cleanup.callback(trainer.remove_callback, SavePoints)
-            wrappers = (self._after_step, self._save, self._after_resuming, self._get_batches)
+            wrappers = (
+                self._after_step,
+                self._save,
+                self._after_resuming,
+                self._get_batches,
+                self._load,
+            )
             for name, wrapper in zip(WRAPPED, wrappers):
                 self._wrap(name, wrapper)
             yield
@@ -166,6 +125,14 @@ class _Run:
         trainer.accelerator.wait_for_everyone()
         self._stop.leave(step, self._checkpoint)
 
+    def _take_over(self, state: Any) -> None:
+        """The state has come from the checkpoint, if there is one, and goes into each new one."""
+        if RESUMES and self._checkpoint:
+            callbacks = self._trainer.callback_handler.callbacks
+            transformers_resume.restore_callbacks(callbacks, state.stateful_callbacks)
+            self._has_stopped_early = transformers_resume.has_lost_patience(callbacks)
+        state.stateful_callbacks[resume.RECORD] = self._record
+
     def _wrap(self, name: str, wrapper: Callable[..., Any]) -> None:
         own = vars(self._trainer)
         if name in own:
@@ -183,7 +150,8 @@ class _Run:
         """The Trainer logs, evaluates and saves here, after each step and after each epoch."""
         trainer = self._trainer
         if trainer.control.should_evaluate:
-            self._undo_evaluation = _keep_random_state(trainer.args.device)
+            device = trainer.args.device
+            self._undo_evaluation = partial(random_state.restore, random_state.read(device), device)
         result = original(*args, **kwargs)
         self._undo_evaluation = None
         if self._is_epoch_over:
@@ -196,9 +164,20 @@ class _Run:
     def _save(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         with self._stop.saving():
             result = original(*args, **kwargs)
-        self._saved_step = step = self._trainer.state.global_step
+        step = self._trainer.state.global_step
+        # A stop at this step has to save once more, with the optimizer.
+        if not self._trainer.args.save_only_model:
+            self._saved_step = step
         self._checkpoint = os.path.join(self._trainer.args.output_dir, f"checkpoint-{step}")
         return result
+
+    def _load(self, original: Any, checkpoint: Any, *args: Any, **kwargs: Any) -> None:
+        trainer, load = self._trainer, partial(original, checkpoint, *args, **kwargs)
+        has_adapters = isinstance(trainer.model, getattr(sys.modules.get("peft"), "PeftModel", ()))
+        if has_adapters and not trainer.is_fsdp_enabled:
+            transformers_resume.load_all_adapters(trainer.model, str(checkpoint), load)
+        else:
+            load()
 
     def _after_resuming(self, original: Any, checkpoint: Any, *args: Any, **kwargs: Any) -> None:
         """Runs the evaluation that a stop cut short, with the random numbers that it had then."""
@@ -208,12 +187,16 @@ class _Run:
             metrics = trainer._evaluate(None, self._ignored_keys)
             if hasattr(trainer, "_determine_best_metric"):
                 trainer._determine_best_metric(metrics=metrics, trial=None)
+            if trainer.control.should_training_stop:
+                self._has_stopped_early = True
+                self._batches.clear()
 
     def _get_batches(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         """Left to itself, a Trainer that resumes from its last step trains for one more."""
         state = self._trainer.state
-        if state.global_step < state.max_steps:
-            return original(*args, **kwargs)
+        if state.global_step < state.max_steps and not self._has_stopped_early:
+            self._batches, *rest = original(*args, **kwargs)
+            return (self._batches, *rest)
         self._trainer.control.should_training_stop = True
         return [], None
 
@@ -236,22 +219,3 @@ def _is_evaluation_due(args: Any, state: Any) -> bool:
         and (args.eval_delay or 0) <= state.epoch
         and not any(key.startswith("eval_") for key in logged)
     )
-
-
-def _keep_random_state(device: Any) -> Callable[[], None]:
-    torch, numpy = sys.modules["torch"], sys.modules["numpy"]
-    sources = [
-        (random.getstate, random.setstate),
-        (numpy.random.get_state, numpy.random.set_state),
-        (torch.get_rng_state, torch.set_rng_state),
-    ]
-    on_device: Any = getattr(torch, device.type, None)
-    if hasattr(on_device, "get_rng_state"):
-        sources.append((on_device.get_rng_state, on_device.set_rng_state))
-    kept = [(put, get()) for get, put in sources]
-
-    def restore() -> None:
-        for put, state in kept:
-            put(state)
-
-    return restore
