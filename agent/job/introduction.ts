@@ -17,6 +17,9 @@ export function introduce(
   if (nodeCount.value === 1 && !topology.elastic)
     return `this job has one node, which runs ${work} ${devices}`;
 
+  if (topology.elastic && nodeRank.precedence === "default")
+    return `this node runs ${work} ${devices}, and gets its rank from the rendezvous at ${joinEndpoint(masterAddr.value, masterPort.value)}`;
+
   return (
     `this is node ${nodeRank.value} of ${nodeCount.value}, with ${work} ${devices}; the master is ${joinEndpoint(masterAddr.value, masterPort.value)}\n` +
     `  the platform is ${platform.value}; the rank comes from ${nodeRank.source}, and the node count from ${nodeCount.source}`

@@ -134,6 +134,10 @@ def hook_cost(lab):
     return f"the best step takes {with_hook / without:.3f} times as long with the hook: {times}"
 
 
+def odd_one(rank, collective):
+    return rf"rank {rank} \(node {rank}\) waits in \w*{collective}.*different collectives"
+
+
 def case(check, *arguments, **options):
     return lambda lab: check(lab, *arguments, **options)
 
@@ -150,8 +154,8 @@ CASES = {
     "stuck-no-sync": case(stall, "stuck_no_sync", AWAITED),
     "stuck-fsdp": case(stall, "stuck_fsdp", AWAITED),
     # NCCL does not define what unlike collectives do. These three expect a hang, not an error.
-    "extra-collective": case(stall, "extra_collective", "different collectives.*rank 1", count=3),
-    "barrier-on-one-rank": case(stall, "lone_barrier", "different collectives.*rank 0", count=3),
+    "extra-collective": case(stall, "extra_collective", odd_one(1, "broadcast"), count=3),
+    "barrier-on-one-rank": case(stall, "lone_barrier", odd_one(0, "barrier"), count=3),
     "uneven-data": case(stall, "uneven_data", "different collectives|left early"),
     "device-hang": case(stall, "device_hang", r"rank 1 \(node 1\)"),
     "stall-timeout": stall_timeout,
