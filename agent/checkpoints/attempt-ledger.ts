@@ -47,10 +47,10 @@ export class AttemptLedger extends EventEmitter<{ news: []; refused: [Refusal] }
       if (this.own.note(member, progress, isLast || this.isEnding)) this.noteNews();
     });
     handlers
-      .on(messages.FIRST_STEP, ({ pid, line, resumedFrom, world, progress }) => {
+      .on(messages.FIRST_STEP, ({ pid, world, progress, ...start }) => {
         const { step, steppedAt: at } = progress;
         if (step === null) return null;
-        this.own.noteFirstStep({ step, at, line, resumedFrom }, world);
+        this.own.noteFirstStep({ step, at, ...start }, world);
         ranks.noteProgress(pid, progress);
         this.noteNews();
         if (world) this.checkWorlds();

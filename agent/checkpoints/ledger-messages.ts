@@ -29,6 +29,7 @@ export const FIRST_STEP = method(
     pid: count,
     line: name,
     resumedFrom: v.nullable(line(MAX_PATH_LENGTH)),
+    isCountedAnew: v.boolean(),
     world: v.nullable(world),
     progress: hookProgress,
   }),

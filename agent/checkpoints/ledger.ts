@@ -32,6 +32,7 @@ export interface Account {
   lastStep: number | null;
   firstStepAt: number | null;
   lastStepAt: number | null;
+  isCountedAnew: boolean;
   /** Those that the attempt saved, oldest first. */
   checkpoints: Checkpoint[];
   /** The checkpoint to go on from, which an earlier attempt may have saved. */
@@ -122,6 +123,7 @@ export class Ledger {
       lastStep: last?.step ?? null,
       firstStepAt: first?.at ?? null,
       lastStepAt: last?.at ?? null,
+      isCountedAnew: first?.isCountedAnew ?? false,
       checkpoints,
       resumeFrom: this.resumePoint(page),
     };

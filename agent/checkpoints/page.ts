@@ -42,6 +42,8 @@ const start = v.object({
   line: name,
   /** The job's checkpoint that was loaded. */
   resumedFrom: v.nullable(line(MAX_PATH_LENGTH)),
+  /** True if the count begins again, although the script may have resumed from a step unknown. */
+  isCountedAnew: v.boolean(),
 });
 export type Start = v.InferOutput<typeof start>;
 

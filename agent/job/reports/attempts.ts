@@ -8,7 +8,7 @@ const CLOCK_SKEW_MS = 5 * 60_000;
 
 type Group = [Report, ...Report[]];
 
-/** It extends the report of the lowest node that left one, so its times are by one clock. */
+/** Its start and end are those of the lowest node that left a report, and so by one clock. */
 export interface JobReport extends Report {
   nodesWithoutReport: number[];
 }
@@ -54,10 +54,10 @@ function join(group: Group): JobReport {
   const reported = new Set(finals.map(({ nodeRank }) => nodeRank));
   // A node that was cut off, or stopped first, has not heard of the last steps.
   const [furthest = own] = finals.toSorted((a, b) => (b.lastStep ?? -1) - (a.lastStep ?? -1));
-  const { firstStep, lastStep, firstStepAt, lastStepAt, checkpoints, resumeFrom } = furthest;
+  const { nodeRank, startedAt, endedAt } = own;
   return {
-    ...own,
-    ...{ firstStep, lastStep, firstStepAt, lastStepAt, checkpoints, resumeFrom },
+    ...furthest,
+    ...{ nodeRank, startedAt, endedAt },
     // A node that finished early may not have heard of a later failure.
     firstCause: group.find((each) => each.firstCause)?.firstCause ?? null,
     // A node that was told to stop does not restart, although the job does.

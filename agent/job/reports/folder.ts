@@ -39,6 +39,7 @@ const report = v.object({
   lastStep: v.nullish(v.number(), null),
   firstStepAt: timeOrNull,
   lastStepAt: timeOrNull,
+  isCountedAnew: v.optional(v.boolean(), false),
   checkpoints: v.nullish(
     v.array(v.object({ ...checkpoint.entries, isWhole: v.boolean(), beganAt: time })),
     null,

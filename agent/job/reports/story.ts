@@ -89,9 +89,11 @@ function splitIntoRuns(reports: readonly JobReport[]): JobReport[][] {
 function countRepeats(run: readonly JobReport[]): (number | null)[] {
   const hasSteps = run.some(({ lastStep }) => lastStep !== null);
   let reached = 0;
-  return run.map(({ firstStep, lastStep }) => {
+  return run.map(({ firstStep, lastStep, isCountedAnew }) => {
     if (!hasSteps || firstStep === undefined) return null;
     if (firstStep === null || lastStep === null) return 0;
+    // Its numbers can't be compared with those before it, so no repeat is proven.
+    if (isCountedAnew) reached = 0;
     const repeats = Math.max(0, Math.min(lastStep, reached) - firstStep + 1);
     reached = Math.max(reached, lastStep);
     return repeats;

@@ -52,7 +52,10 @@ function describeLoss({ lostSeconds, repeatedSteps, attempts }: Story): string[]
         : []),
     ];
   // An attempt that was killed may have made steps after its last draft.
-  const atLeast = attempts.slice(0, -1).some(({ isDraft }) => isDraft) ? "at least " : "";
+  const mayBeMore = attempts
+    .slice(1)
+    .some((each, at) => each.isCountedAnew || attempts[at]?.isDraft);
+  const atLeast = mayBeMore ? "at least " : "";
   const parts: [number | null, string][] = [
     [starting, "from each start to its first step"],
     [repeated, `for ${atLeast}${plural(repeatedSteps, "repeated step")}`],
@@ -75,14 +78,16 @@ function describeWayOn({ resumeFrom, attempts }: Story): string[] {
   return [`Go on from ${safe(path, Infinity)}, which holds step ${step}.${cost}`];
 }
 
-function describeSteps(attempt: Attempt): string | undefined {
+function describeSteps(attempt: Attempt, isFirst: boolean): string | undefined {
   const { firstStep, lastStep, startingSeconds, repeatedSteps } = attempt;
   if (startingSeconds === null) return undefined;
   if (firstStep === null) return "it made no step";
   const start = duration(startingSeconds);
   if (firstStep === lastStep) return `it made only step ${firstStep}, after ${start}`;
   const repeats = repeatedSteps ? `, and repeated ${repeatedSteps} of them` : "";
-  return `after ${start} it made steps ${firstStep} to ${lastStep}${repeats}`;
+  const isUnsure = attempt.isCountedAnew && !isFirst;
+  const doubt = isUnsure ? ", counted anew since it is not known at which step it went on" : "";
+  return `after ${start} it made steps ${firstStep} to ${lastStep}${repeats}${doubt}`;
 }
 
 function describeSaves({ checkpoints }: Attempt): string[] {
@@ -96,14 +101,14 @@ function describeSaves({ checkpoints }: Attempt): string[] {
   ];
 }
 
-function describeAttempt(attempt: Attempt): string {
+function describeAttempt(attempt: Attempt, index: number): string {
   const { startedAt, endedAt, firstCause: cause, stall, stop, secondsUntilNext } = attempt;
   const { nodesWithoutReport: missing, stallCount, stalledSeconds } = attempt;
   const began = `${startedAt.toISOString().slice(0, 19).replace("T", " ")} UTC`;
   const lasted = formatDuration(endedAt.getTime() - startedAt.getTime());
 
   const details = [
-    describeSteps(attempt),
+    describeSteps(attempt, index === 0),
     ...describeSaves(attempt),
     stallCount > 1 && `it stalled ${stallCount} times, for ${duration(stalledSeconds)} in all`,
     stall && `${stallCount > 1 ? "the last time, " : ""}it ${stall.message}`,

@@ -63,7 +63,7 @@ function describeCause(cause: Cause): object {
 }
 
 function describeAccount(account: Account): object {
-  const { firstStep, lastStep, resumeFrom } = account;
+  const { firstStep, lastStep, isCountedAnew, resumeFrom } = account;
   const checkpoints = account.checkpoints.map(({ path, step, state, beganAt, endedAt }) => {
     const isWhole = state === "whole";
     return { path, step, isWhole, beganAt: dateOf(beganAt), endedAt: dateOf(endedAt) };
@@ -73,6 +73,7 @@ function describeAccount(account: Account): object {
     lastStep,
     firstStepAt: dateOf(account.firstStepAt),
     lastStepAt: dateOf(account.lastStepAt),
+    isCountedAnew,
     checkpoints: firstStep === null ? null : checkpoints,
     resumeFrom: resumeFrom && { path: resumeFrom.path, step: resumeFrom.step },
   };

@@ -52,3 +52,19 @@ test("a crash, the death of all pods, and a new start in the same folder", async
   ]);
   expect(fs.readdirSync(`${cwd}/logs`).filter((name) => name.startsWith("draft"))).toHaveLength(1);
 });
+
+test("a job that goes on from a checkpoint of unknown step is not said to repeat", async (context) => {
+  needs(context, "pytorch");
+  const cwd = folder();
+  const run = async (...args) =>
+    runAgent(
+      ["--log-dir=logs", "--processes-per-node=2", ...args, fixture("chaos/interrupted.py")],
+      { cwd, env: launcherEnv("torch") },
+    );
+  await run();
+  fs.rmSync(`${cwd}/logs/ledger-node-0.json`);
+  expect((await run()).code).toBe(0);
+  expect((await runAgent(["report", "logs"], { cwd })).stdout).toMatch(
+    /for at least 0 repeated steps[^]*made steps 1 to 5\n[^]*made steps 1 to 13, counted anew/,
+  );
+});

@@ -60,7 +60,7 @@ class Start:
         self._known, self._since = answer["checkpoints"], answer["since"]
         self.loaded = loads.loaded_among(self._known)
 
-    def tell(self) -> None:
+    def tell(self, is_step_known: bool) -> None:
         rank, world_size = _place()
         seed = torch().initial_seed()
         is_alone = rank == 0 and not any(name in sys.modules for name in OTHER_BACKENDS)
@@ -73,6 +73,7 @@ class Start:
             "pid": posix.getpid(),
             "line": self._line,
             "resumedFrom": self.loaded and self.loaded["path"],
+            "isCountedAnew": not is_step_known and not self._is_from_scratch(),
             "world": world if is_alone else None,
             "progress": progress.read(),
         }
@@ -80,6 +81,9 @@ class Start:
         # Some scripts load on rank 0 alone, and send the state to the others.
         if rank == 0 and self._is_empty and self.loaded is None:
             self._check_resume()
+
+    def _is_from_scratch(self) -> bool:
+        return self._is_empty and not loads.may_have_resumed(self._since)
 
     def _check_resume(self) -> None:
         earlier = [

@@ -112,11 +112,12 @@ def _try_first_step(optimizer: Any, finished: int | None) -> None:
     own_count = _count_in_state(optimizer)
     is_empty = bool(_began_empty) and (own_count or 0) <= _dummy_steps + 1
     start = checks.Start(optimizer, is_empty, framework.name if framework else None)
+    is_step_known = finished is not None or bool(start.loaded or (own_count and not is_empty))
     if finished is None:
         counted = own_count - 1 if own_count and not is_empty else 0 if is_real else _dummy_steps
         finished = counted if start.loaded is None else start.loaded["step"]
     progress.latest = (finished + 1, time.time())
-    start.tell()
+    start.tell(is_step_known)
 
 
 def _has_gradient(optimizer: Any) -> bool:
