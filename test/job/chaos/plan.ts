@@ -33,7 +33,7 @@ export function planFor(seed) {
     nodeCount: random(10) === 0 ? 3 : 2,
     launcher: random(10) < 6 ? "torchrun" : "direct",
     hasHook: random(4) > 0,
-    restarts: !isHealthy && random(4) === 0 ? 1 : 0,
+    restarts: !isHealthy && random(4) < 2 ? 1 : 0,
   };
   const late = random(job.nodeCount);
   const count = 2 + random(2);
