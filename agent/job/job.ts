@@ -176,7 +176,7 @@ export class Job {
     const verdict = cause && attempt.judge(cause);
     await agent.ledger.end({ isSuccess: !cause, failure: verdict?.failure ?? null });
     if (!cause) return record;
-    if (cause.kind !== "refused") logStop(record, torn, log);
+    if (cause.kind !== "refused") logStop(record, torn, context.settings.saveOnStop.value, log);
 
     this.earnedRestarts = attempt.countEarnedRestarts(cause);
     if (terms.attempt - this.earnedRestarts < terms.policy.maxRestarts && verdict?.obstacle)

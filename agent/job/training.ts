@@ -209,7 +209,7 @@ export class Training {
 
   private async stopAll(areLaunchersFrozen: boolean): Promise<RunResult> {
     const { inquest, streams, ranks, options } = this;
-    const { descendants } = this.services;
+    const { descendants, signals } = this.services;
     const { cause, isStoreNeeded } = (this.stopper.signal.reason ?? {}) as StopRequest;
     this.closer.abort();
     inquest.close();
@@ -218,7 +218,8 @@ export class Training {
     await options.attempt?.beforeStop(cause);
 
     const graceEnd = performance.now() + options.graceMs;
-    const saves = new SaveWatch(descendants, ranks, options.attempt?.agreement);
+    const mayStep = signals.stop.aborted || cause?.kind === "stopped";
+    const saves = new SaveWatch(descendants, ranks, options.attempt?.agreement, mayStep);
     const outputs = streams.channels.map(({ tails }) => ({ tails, from: positionsOf(tails) }));
     await descendants.stop(options.graceMs, {
       ...{ ranks, saves, isStoreNeeded },

@@ -87,11 +87,10 @@ class ProcEntry implements Process {
   writtenFiles(isWanted: (path: string) => boolean): OpenFile[] {
     const { O_WRONLY, O_RDWR, O_APPEND } = fileFlags;
     const descriptors = ifKnown(listNumbers(`${this.pid}/fd`)) ?? [];
-    const outputs = [this.link("fd/1"), this.link("fd/2")];
     return descriptors.flatMap((descriptor) => {
       const path = this.link(`fd/${descriptor}`) ?? "";
       const isFile = path.startsWith("/") && !path.endsWith(" (deleted)");
-      if (!isFile || outputs.includes(path) || !isWanted(path)) return [];
+      if (!isFile || !isWanted(path)) return [];
       const info = this.text(`fdinfo/${descriptor}`);
       const [, offset = 0, octal = "0"] = /^pos:\s*(\d+)\nflags:\s*(\d+)/.exec(info) ?? [];
       const flags = parseInt(octal, 8);
@@ -126,7 +125,6 @@ class ProcEntry implements Process {
     return {
       cpuMs: (this.statNow()?.cpuMs ?? 0) + Number(queuedNs) / 1e6,
       writtenBytes: bytes(all, "wchar"),
-      storedBytes: bytes(all, "write_bytes"),
       mainThreadBytes: bytes(main, "rchar") + bytes(main, "wchar"),
       networkBytes: sum(sent, ([, count]) => Number(count)),
     };

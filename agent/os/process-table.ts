@@ -57,8 +57,6 @@ export interface Usage {
   /** This includes its main thread's wait for a CPU, so that work shows on a crowded machine too. */
   cpuMs: number;
   writtenBytes: number;
-  /** The part of that which goes to a disk, and not to a pipe, a socket or tmpfs. */
-  storedBytes: number;
   /** What its main thread has read and written. */
   mainThreadBytes: number;
   /** What its whole network namespace has sent, since a socket's bytes are in no count of its own. */

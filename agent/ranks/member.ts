@@ -34,8 +34,8 @@ export interface Member {
   output?: Tails;
   /** The shared output before this point is not its own. */
   printedBefore?: Positions;
-  /** Its uncaught exception. During a stop, `lastWrite` is the file that it had last opened in a save. */
-  raised?: Moment & { traceback: string; lastWrite: string | null };
+  /** Its uncaught exception. */
+  raised?: Moment & { traceback: string };
   /** The agent killed it after that exception, so its status says nothing. */
   hasLingered?: boolean;
   /** Its last exit handler has run. With PyTorch, Python then needs most of a second. */

@@ -39,6 +39,10 @@ const save = v.object({
   state: v.picklist(["open", "whole", "torn", "gone"]),
   beganAt: count,
   endedAt: v.nullable(count),
+  /** True for one file, of a checkpoint that may have more. */
+  isPart: v.boolean(),
+  /** True once training has gone on, so that no more files belong to it. */
+  isSettled: v.boolean(),
   /** Of two messages about one save, the later has the higher version. */
   version: count,
 });
@@ -94,7 +98,6 @@ export const WORKER_END = notice(
     identity,
     report,
     traceback: v.nullable(v.string()),
-    lastWrite: v.nullable(v.string()),
   }),
 );
 
@@ -106,7 +109,7 @@ export const WORKER_REPORT: Method<null, HookReport> = {
   timeoutMs: 3_600_000,
 };
 
-/** True if it has raised an uncaught exception, and none of its threads saves or serves. */
+/** True if it has raised an uncaught exception, and none of its threads serves. */
 export const WORKER_LINGERS: Method<null, boolean> = {
   name: "worker-lingers",
   params: v.null(),

@@ -72,11 +72,11 @@ export class RankTable extends EventEmitter<Events> {
     handlers
       ?.on(WORKER_HELLO, (identity, caller) => void this.noteHello(identity, caller))
       .on(WORKER_PROGRESS, ({ pid, progress }) => this.noteProgress(pid, progress))
-      .on(WORKER_END, ({ identity, report, traceback, lastWrite }) => {
+      .on(WORKER_END, ({ identity, report, traceback }) => {
         const member = this.noteHello(identity, undefined);
         this.noteProgress(member.pid, report.progress, true);
         if (traceback === null) member.scriptEnd = this.mark(member, {});
-        else member.raised = this.mark(member, { traceback, lastWrite });
+        else member.raised = this.mark(member, { traceback });
         this.emit("told-end", member, report, traceback !== null);
       });
     this.scheduleScan();

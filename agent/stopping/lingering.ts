@@ -12,6 +12,7 @@ import { isLogCopier } from "../ranks/guess.ts";
 import { isProven, type Member } from "../ranks/member.ts";
 import { WORKER_LINGERS } from "../ranks/protocol.ts";
 import type { RankTable } from "../ranks/table.ts";
+import { Writes } from "./saves/writes.ts";
 
 const LOOK_MS = 1000;
 /** A Python that has raised is given this long without a sign of work to exit by itself. */
@@ -32,17 +33,20 @@ export interface LingeringOptions {
 export async function killIfLingering(member: Member, options: LingeringOptions): Promise<void> {
   const { ranks, table, graceMs, signal, log } = options;
   const meter = new WorkMeter();
+  const writes = new Writes(member, ranks, Date.now());
   for (let looks = 1, quietLooks = 0; ; looks++) {
     await pause(LOOK_MS, signal);
     const isIdle = await saysItIsIdle(member);
     const tree = signal.aborted ? [] : table.read();
     const process = tree.find(({ pid }) => pid === member.pid);
     if (!process) return;
-    const work = meter.measure(process, descendantsOf(process), looks * LOOK_MS);
+    const children = descendantsOf(process);
+    writes.look(process, children, Date.now());
+    const work = meter.measure(process, children, looks * LOOK_MS);
     // A wait for a device spins, and the traffic may be another's, so these count only within the grace.
     const mayBeBusy = work.computes || work.childComputes || work.maySend;
     const isBusy = work.usesDisk || work.childWrites || (mayBeBusy && looks * LOOK_MS < graceMs);
-    quietLooks = isBusy || !isIdle ? 0 : quietLooks + 1;
+    quietLooks = isBusy || !isIdle || writes.isOpen(Date.now()) ? 0 : quietLooks + 1;
     if (looks < QUIET_LOOKS) continue;
 
     const trainer = ranks.training(tree).find((each) => each.member === member);

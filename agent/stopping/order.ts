@@ -61,7 +61,7 @@ export async function stopDescendants(options: StopOptions): Promise<void> {
   const { table, graceMs, hurry, log } = options;
   try {
     const stop = new GracefulStop(options);
-    await stop.signalWorkers();
+    stop.signalWorkers();
     await stop.letWorkersSave();
     if (stop.isInTime()) await stop.endTheirAncestors();
     await stop.endTheRest();
@@ -139,10 +139,10 @@ class GracefulStop {
       this.signalled.add(id);
   }
 
-  async signalWorkers(): Promise<void> {
-    const { freezer, signal, saves, log } = this.options;
+  signalWorkers(): void {
+    const { freezer, signal, saves, graceMs, log } = this.options;
     const unsignalled = this.targets.filter(({ id }) => !this.signalled.has(id));
-    this.held = (await saves?.begin(this.tree, unsignalled, this.deadline)) ?? [];
+    this.held = saves?.begin(this.tree, unsignalled, graceMs) ?? [];
     for (const target of without(this.targets, this.held)) this.signalOnce(target, signal);
     freezer.thaw(without(this.shells, this.ancestors));
     saves

@@ -21,26 +21,39 @@ interface Outcome {
 export interface WorkerOutcome extends Pick<Outcome, "outcome"> {
   rank: number;
   detail: string | null;
-  unfinishedWrites: string[];
+  unfinished: string[];
+  unconfirmed: string[];
+}
+
+interface Paths<Text> {
+  /** A worker ended inside these. */
+  unfinishedWrites: Text[];
+  /** These were written during the stop, and nothing says that their checkpoint is complete. */
+  unconfirmedWrites: Text[];
 }
 
 /** Workers that fared alike are one group, so that a large job's summary is a small message. */
-export interface StopSummary {
+export interface StopSummary extends Paths<SafeText> {
   groups: (Outcome & { runs: Run[] })[];
-  unfinishedWrites: SafeText[];
 }
 
 export function summarizeStop(
-  workers: readonly Omit<WorkerOutcome, "unfinishedWrites">[],
-  paths: string[],
+  workers: readonly Pick<WorkerOutcome, "rank" | "outcome" | "detail">[],
+  { unfinishedWrites = [], unconfirmedWrites = [] }: Partial<Paths<string>> = {},
 ): StopSummary {
   const groups = workers.map(({ rank, outcome, detail }) => ({
     outcome,
     detail: detail === null ? null : safe(detail, MAX_DETAIL_LENGTH - 3),
     runs: [[rank, rank] satisfies Run],
   }));
-  const unfinishedWrites = paths.map((each) => safe(each, MAX_PATH_LENGTH));
-  return mergeStops([{ groups, unfinishedWrites }]);
+  const toSafe = (paths: string[]): SafeText[] => paths.map((each) => safe(each, MAX_PATH_LENGTH));
+  return mergeStops([
+    {
+      groups,
+      unfinishedWrites: toSafe(unfinishedWrites),
+      unconfirmedWrites: toSafe(unconfirmedWrites),
+    },
+  ]);
 }
 
 export function mergeStops(parts: readonly StopSummary[]): StopSummary {
@@ -52,10 +65,15 @@ export function mergeStops(parts: readonly StopSummary[]): StopSummary {
   const all = alike(parts.flatMap(({ groups }) => groups));
   const detailed = MAX_STOP_GROUPS - OUTCOMES.length;
   const groups = alike(all.map((each, at) => (at < detailed ? each : { ...each, detail: null })));
-  const paths = new Set(parts.flatMap(({ unfinishedWrites }) => unfinishedWrites));
+  const merged = (key: keyof Paths<SafeText>): SafeText[] =>
+    [...new Set(parts.flatMap((each) => each[key]))].sort().slice(0, MAX_PATHS);
+  const unfinishedWrites = merged("unfinishedWrites");
   return {
     groups: OUTCOMES.flatMap((outcome) => groups.filter((each) => each.outcome === outcome)),
-    unfinishedWrites: [...paths].sort().slice(0, MAX_PATHS),
+    unfinishedWrites,
+    unconfirmedWrites: merged("unconfirmedWrites").filter(
+      (each) => !unfinishedWrites.includes(each),
+    ),
   };
 }
 
@@ -79,24 +97,34 @@ export function lastErrorLine(text: string): string | undefined {
   return line?.replace(/^\[\w+\]:? ?/, "");
 }
 
-export function describeStop({ groups, unfinishedWrites }: StopSummary): string {
-  const paths = unfinishedWrites.slice(0, MAX_SHOWN).map((each) => safe(each, 1000));
-  const more = unfinishedWrites.length - paths.length;
+export function describeStop(stop: StopSummary, savesOnStop = false): string {
+  const { groups, unfinishedWrites, unconfirmedWrites } = stop;
   const hasKilled = groups.some(({ outcome }) => outcome === "killed");
-  const hasSavedNothing = groups.every(({ outcome, detail }) => outcome === "unhandled" && !detail);
+  const hasNoSave =
+    groups.every(({ outcome, detail }) => outcome === "unhandled" && !detail) &&
+    unconfirmedWrites.length === 0;
   const fixes = [
     hasKilled && "raise --grace, and the pod's terminationGracePeriodSeconds with it",
-    paths.length > 0 &&
+    unfinishedWrites.length > 0 &&
       "don't resume from what is half written; --before-restart can move it aside",
-    hasSavedNothing && "to save at a stop, handle SIGTERM in the script, or see --save-on-stop",
+    unconfirmedWrites.length > 0 && "check that no file is missing there before you resume from it",
+    hasNoSave &&
+      !savesOnStop &&
+      "to save at a stop, handle SIGTERM in the script, or see --save-on-stop",
   ];
   return [
     "what came of the stop:",
     ...groups.map((group) => `${nameRuns(group.runs)} ${describeOutcome(group)}`),
-    ...paths.map((each) => `left half written: ${each}`),
-    ...(more > 0 ? [`and ${more} more, which the report lists`] : []),
+    ...listPaths("left half written", unfinishedWrites),
+    ...listPaths("may belong to a half written checkpoint", unconfirmedWrites),
     ...fixes.flatMap((fix) => (fix ? `fix: ${fix}` : [])),
   ].join("\n  ");
+}
+
+function listPaths(label: string, paths: readonly SafeText[]): string[] {
+  const shown = paths.slice(0, MAX_SHOWN).map((each) => `${label}: ${safe(each, 1000)}`);
+  const more = paths.length - shown.length;
+  return more > 0 ? [...shown, `and ${more} more, which the report lists`] : shown;
 }
 
 function describeOutcome({ outcome, detail }: Outcome): string {
@@ -106,7 +134,7 @@ function describeOutcome({ outcome, detail }: Outcome): string {
     case "unhandled":
       return detail
         ? `had no SIGTERM handler, but first finished the save in progress, in ${detail}`
-        : "had no SIGTERM handler, and saved nothing";
+        : "had no SIGTERM handler, and died of the signal";
     case "failed":
       return `failed during the grace${detail ? `: ${detail}` : ""}`;
     case "killed":

@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { descendantsOf } from "../../agent/os/process-table.ts";
 import { WorkMeter } from "../../agent/os/work-meter.ts";
 
-const NOTHING = { cpuMs: 0, writtenBytes: 0, storedBytes: 0, mainThreadBytes: 0, networkBytes: 0 };
+const NOTHING = { cpuMs: 0, writtenBytes: 0, mainThreadBytes: 0, networkBytes: 0 };
 const MEGABYTE = 2 ** 20;
 const having = (id, usage = {}) => ({ id, usage: () => ({ ...NOTHING, ...usage }) });
 const signsOf = (work) => Object.keys(work).filter((sign) => work[sign]);

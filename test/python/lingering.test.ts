@@ -13,10 +13,14 @@ def wait():
 `;
 const RAISE = `\nprint("raising", flush=True)\nraise OSError("no data")`;
 const IDLE = "threading.Thread(target=wait).start()";
+const ONLY_NAMED = "def save_shards(): wait()\nthreading.Thread(target=save_shards).start()";
 const DIRECT = ["--launcher", "direct", "train.py"];
 
 const SPARED = {
-  saves: [DIRECT, "def save_shards(): wait()\nthreading.Thread(target=save_shards).start()"],
+  "is in a save that it has told of": [
+    DIRECT,
+    `from _trainagent.ledger import saves\nsaves.begin("/out/checkpoint-1")\n${IDLE}`,
+  ],
   serves: [
     DIRECT,
     `server = socket.create_server(("127.0.0.1", 0))
@@ -41,7 +45,7 @@ test("only a rank that is idle is killed", async (context) => {
   for (const job of jobs) await job.printed("raising");
   // The controls are the clock: each raises later than all that must be spared.
   for (const args of [DIRECT, ["sh", "-c", "python3 train.py; exit $?"]])
-    expect((await launch(args, IDLE).done).stderr).toContain("so it is killed");
+    expect((await launch(args, ONLY_NAMED).done).stderr).toContain("so it is killed");
   for (const [at, name] of Object.keys(SPARED).entries()) {
     expect(jobs[at].output(), name).not.toContain("so it is killed");
     fs.writeFileSync(`${jobs[at].cwd}/go`, "");

@@ -1,22 +1,23 @@
-// An accelerate loop without a handler, under torchrun on two nodes, is evicted at random moments.
+// Real saves meet a stop. An accelerate loop under torchrun on two nodes is evicted at random moments, and
 // EVICTIONS=40 runs more seeds.
 import fs from "node:fs";
 import { setTimeout } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { range } from "../../agent/base/text.ts";
-import { exitCodes } from "../support/agent.ts";
-import { fixture, needs } from "../support/machine.ts";
+import { exitCodes, startAgent } from "../support/agent.ts";
+import { folder } from "../support/files.ts";
+import { fixture, launcherEnv, needs } from "../support/machine.ts";
 import { hookedJob } from "../support/progress.ts";
 import { randomFrom } from "../support/random.ts";
 
 const SEEDS = range(Number(process.env.EVICTIONS ?? 4));
 
 /** Each file with its size, which is the same at every step. */
-const contentsOf = (folder) =>
+const contentsOf = (top) =>
   fs
-    .readdirSync(folder, { recursive: true })
+    .readdirSync(top, { recursive: true })
     .sort()
-    .map((name) => `${name} ${fs.statSync(`${folder}/${name}`).size}`);
+    .map((name) => `${name} ${fs.statSync(`${top}/${name}`).size}`);
 
 test.for(SEEDS)("no checkpoint is torn, with seed %i", async (seed, context) => {
   needs(context, "pytorch");
@@ -40,4 +41,36 @@ test.for(SEEDS)("no checkpoint is torn, with seed %i", async (seed, context) => 
       unfinishedWrites: [],
     });
   }
+});
+
+/** Evicts one worker once it has begun to save. */
+async function evicted(launchers, script, ...args) {
+  const cwd = folder();
+  const argv = ["--skip-check=all", "--grace=1h", fixture(`stop/${script}`), ...args];
+  const job = startAgent(argv, { cwd, env: launcherEnv(launchers) });
+  await job.printed("^saving");
+  job.signal("SIGTERM");
+  return { out: `${cwd}/out`, said: (await job.done).stderr };
+}
+
+test.for([
+  ["files", "c", true],
+  ["async_save", ".metadata", true],
+  ["thread", "c", false],
+  ["child", "c", false],
+])("a told save (%s) is not cut", async ([kind, lastFile, isKnown], context) => {
+  needs(context, "pytorch");
+  const { out, said } = await evicted("torch", "saving_loop.py", kind);
+  const steps = fs.readdirSync(out);
+  expect(steps).toContain("0");
+  for (const step of steps) expect(fs.readdirSync(`${out}/${step}`)).toContain(lastFile);
+  expect(said.includes(`finished the save in progress, in ${out}/`), said).toBe(isKnown);
+  expect(said.includes(`half written checkpoint: ${out}/0/c`), said).toBe(!isKnown);
+});
+
+test("Lightning's asynchronous save is not cut", async (context) => {
+  needs(context, "workloads");
+  const { out, said } = await evicted("workloads", "lightning_async.py");
+  expect(fs.readdirSync(out)).toEqual(["last.ckpt"]);
+  expect(said).toContain(`finished the save in progress, in ${out}/last.ckpt`);
 });

@@ -9,6 +9,7 @@ beforeEach((context) => needs(context, "python"));
 
 const WRITER = fixture("stop/writer.py");
 const CHECKPOINT = "out/checkpoint-6";
+const UNHANDLED = /^ {2}ranks 0-1 had no SIGTERM handler, and died of the signal\n/;
 
 /** A job of two nodes, in which each rank is about to do as its role says. */
 async function jobOf(roles, options = [], { cwd = folder(), isAwaited = true } = {}) {
@@ -61,22 +62,49 @@ test.for([
   ["its main thread", "two_files", 0, []],
   ["another thread", "thread", 1, []],
   ["a child", "child", 1, []],
+  ["a child's stdout", "stdout_of_child", 1, []],
+  ["pwrite", "in_place", 1, []],
   ["a worker without the hook", "two_files", 1, ["--no-worker-hook"]],
 ])("a save by %s (%s) is finished when node %i is evicted", async ([, role, evicted, options]) => {
   const job = await jobOf([role, "idle"], options);
   await job.evict(evicted);
   await untilItGrows(`${job.cwd}/${CHECKPOINT}/model.bin`);
   job.touch("go");
-  expect(await job.said()).toBe(
-    `  rank 0 had no SIGTERM handler, but first finished the save in progress, in ${job.cwd}/${CHECKPOINT}\n` +
-      "  rank 1 had no SIGTERM handler, and saved nothing\n",
+  // Nobody has told of this save, so the log can't know that it is complete.
+  const said = await job.said();
+  expect(said).toMatch(UNHANDLED);
+  expect(said).toContain(
+    `may belong to a half written checkpoint: ${job.cwd}/${CHECKPOINT}/model.bin\n`,
   );
   expectWhole(job.cwd, [`${CHECKPOINT}/model.bin`, `${CHECKPOINT}/optimizer.bin`]);
   expect(job.report("stop").unfinishedWrites).toEqual([]);
+  expect(job.report("stop").unconfirmedWrites).toContain(`${job.cwd}/${CHECKPOINT}/model.bin`);
+});
+
+const AT_LATER_STEP = [
+  ["megatron", "out/iter_0000006"],
+  ["deepspeed", "out/global_step6"],
+];
+
+test.for(AT_LATER_STEP)("%s's asynchronous save ends at a later step", async ([role, saved]) => {
+  const job = await jobOf([role, "idle"]);
+  await job.evict(1);
+  job.touch("go");
+  expect(await job.said()).toContain(
+    `first finished the save in progress, in ${job.cwd}/${saved}\n`,
+  );
+  expect(fs.existsSync(`${job.cwd}/out/latest`)).toBe(true);
+});
+
+test.for(AT_LATER_STEP)("%s's is half written without that step", async ([role, saved]) => {
+  const job = await jobOf([role, "idle"], ["--grace=2s"]);
+  await job.evict(1);
+  expect(await job.said()).not.toContain("finished the save");
+  expect(job.report("stop").unfinishedWrites).toEqual([`${job.cwd}/${saved}`]);
 });
 
 test("a rank on another node lives for as long as the save needs it", async () => {
-  const job = await jobOf(["save_with_peer", "peer"]);
+  const job = await jobOf(["with_peer", "peer"]);
   await job.evict(1);
   await untilItGrows(`${job.cwd}/${CHECKPOINT}/model.bin`);
   job.touch("go");
@@ -94,22 +122,24 @@ test("a save is also finished when another rank has crashed", async () => {
   expectWhole(job.cwd, [`${CHECKPOINT}/optimizer.bin`]);
 });
 
-test("a worker that saves without a break is stopped between two saves", async () => {
-  const job = await jobOf(["idle", "back_to_back"], ["--grace=1h"]);
-  await job.nodes[1].printed("^ready", 5);
+test("an endless stream of files is stopped between two, before the grace is over", async () => {
+  const job = await jobOf(["idle", "endless"], ["--grace=6s"]);
   await job.evict(0);
-  await exitCodes(job.nodes);
-  const steps = fs.readdirSync(`${job.cwd}/out`);
-  expectWhole(
-    job.cwd,
-    steps.flatMap((step) => [`out/${step}/a`, `out/${step}/b`]),
-  );
+  expect(await job.said()).toMatch(UNHANDLED);
+  expect(job.nodes[1].output()).not.toContain("is over");
+});
+
+test("neither a function's name nor a mapped data set is a save", async () => {
+  const job = await jobOf(["save_samples", "idle"], ["--grace=1h"]);
+  await job.evict(1);
+  expect(await job.said()).toMatch(UNHANDLED);
+  expect(job.report("stop").unconfirmedWrites).toEqual([]);
 });
 
 test.for([[[]], [["--no-worker-hook"]]])("logs are not waited for, with %j", async ([options]) => {
   const job = await jobOf(["logs", "logs"], ["--grace=1h", ...options]);
   await job.evict(1);
-  expect(await job.said()).toMatch(/^ {2}ranks 0-1 had no SIGTERM handler, and saved nothing\n/);
+  expect(await job.said()).toMatch(UNHANDLED);
 });
 
 test("every node says who exited, had no handler, failed and was killed", async () => {
@@ -118,7 +148,7 @@ test("every node says who exited, had no handler, failed and was killed", async 
   const torn = [`${job.cwd}/last.pt`, `${job.cwd}/${CHECKPOINT}/model.bin`];
   expect((await job.said()).split("\n  fix: ")[0].split("\n")).toEqual([
     "  rank 1 exited within the grace",
-    "  rank 2 had no SIGTERM handler, and saved nothing",
+    "  rank 2 had no SIGTERM handler, and died of the signal",
     "  rank 3 failed during the grace: OSError: [Errno 28] No space left on device",
     "  rank 0 had not finished when the grace ended, and got killed",
     ...torn.map((path) => `  left half written: ${path}`),

@@ -16,7 +16,6 @@ test("a large job's stop is a few lines and a small message, and the report has 
   const nodes = range(4096).map((node) =>
     summarizeStop(
       range(8).map((at) => worker(8 * node + at, node === 7 && at === 1 ? "killed" : "exited")),
-      [],
     ),
   );
   const stop = mergeStops(nodes);
@@ -26,18 +25,21 @@ test("a large job's stop is a few lines and a small message, and the report has 
 });
 
 test("ranks that all fail differently keep their outcome, and still fit a message", () => {
-  const stop = summarizeStop(
-    range(100).map((rank) => worker(rank, "failed", `error ${rank}`)),
-    [],
-  );
+  const stop = summarizeStop(range(100).map((rank) => worker(rank, "failed", `error ${rank}`)));
   expect(readNodeReport({ ...FIRST_REPORT, stop }).stop).toEqual(stop);
   expect(workersOf(stop).filter(({ outcome }) => outcome === "failed")).toHaveLength(100);
 });
 
 test("a summary that is out of bounds is dropped, and its message is kept", () => {
   const groups = [{ outcome: "exited", detail: null, runs: [[0, 2 ** 40]] }];
-  const report = readNodeReport({ ...FIRST_REPORT, stop: { groups, unfinishedWrites: [] } });
+  const report = readNodeReport({ ...FIRST_REPORT, stop: { ...summarizeStop([]), groups } });
   expect(report).toEqual(FIRST_REPORT);
+});
+
+test("--save-on-stop is advised only where it is not set", () => {
+  const stop = summarizeStop([worker(0, "unhandled")]);
+  expect(describeStop(stop)).toContain("--save-on-stop");
+  expect(describeStop(stop, true)).not.toContain("--save-on-stop");
 });
 
 const FILE = "/work/out/checkpoint-6/unet/model.bin";

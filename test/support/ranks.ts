@@ -50,7 +50,7 @@ export function nodeWith(outline, nodeRank = 0) {
     /** Without an error, it tells that its script has ended. */
     tellEnd(name, error?) {
       const traceback = error ? tracebackOf(error) : null;
-      const end = { identity: identityOf(named(name)), report: REPORT, traceback, lastWrite: null };
+      const end = { identity: identityOf(named(name)), report: REPORT, traceback };
       return handlers.answer(WORKER_END, end);
     },
     print: (text) => shared.stderr.push(Buffer.from(`${text}\n`)),

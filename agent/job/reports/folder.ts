@@ -65,6 +65,7 @@ const report = v.object({
     v.object({
       workers: v.array(v.object({ rank: v.number(), outcome: v.picklist(OUTCOMES), detail: text })),
       unfinishedWrites: texts,
+      unconfirmedWrites: texts,
     }),
     null,
   ),

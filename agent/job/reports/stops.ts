@@ -23,12 +23,17 @@ export class StopHistory {
   }
 }
 
-export function logStop({ stop }: AttemptResult, torn: TornFiles | undefined, log: Log): void {
+export function logStop(
+  { stop }: AttemptResult,
+  torn: TornFiles | undefined,
+  savesOnStop: boolean,
+  log: Log,
+): void {
   if (stop?.groups.length) {
     const isHarmed = stop.groups.some(
       ({ outcome }) => outcome === "failed" || outcome === "killed",
     );
-    log[isHarmed ? "warning" : "info"](describeStop(stop));
+    log[isHarmed ? "warning" : "info"](describeStop(stop, savesOnStop));
   }
   if (torn) log.warning(describeTornFiles(torn));
 }

@@ -116,7 +116,13 @@ export async function writeReport(record: AttemptRecord, folder: string, log: Lo
     restart,
     exitCode,
     firstCause: cause && describeCause(cause),
-    stop: stop ? { workers: workersOf(stop), unfinishedWrites: stop.unfinishedWrites } : null,
+    stop: stop
+      ? {
+          workers: workersOf(stop),
+          unfinishedWrites: stop.unfinishedWrites,
+          unconfirmedWrites: stop.unconfirmedWrites,
+        }
+      : null,
     failedOnUnfinishedWrites: torn?.paths ?? [],
   };
   const nodeRank = topology.nodeRank.value;

@@ -61,6 +61,7 @@ const stop: v.GenericSchema<unknown, StopSummary> = v.pipe(
       MAX_STOP_GROUPS,
     ),
     unfinishedWrites: list(line(MAX_PATH_LENGTH), MAX_PATHS),
+    unconfirmedWrites: list(line(MAX_PATH_LENGTH), MAX_PATHS),
   }),
   // The report lists every rank of every run.
   v.check(({ groups }) =>

@@ -1,11 +1,10 @@
-"""A process's uncaught exception, and whether the process still has work to do after it."""
+"""A process's uncaught exception, and whether the process still serves after it."""
 
 import sys
 
 from . import stack
 from .native import __builtins__ as __builtins__
 from .native import import_standard
-from .saves import phase_of
 
 MAX_TRACEBACK_LENGTH = 16_000
 # A thread with one of these in its stack serves requests, or waits for a child that may.
@@ -32,17 +31,13 @@ def describe(error: BaseException) -> str:
     return text if len(text) <= 2 * half else f"{text[:half]}\n  ...\n{text[-half:]}"
 
 
-def has_work(main_thread_id: int) -> bool:
-    """Whether a thread saves, or one that Python waits for serves."""
+def is_serving(main_thread_id: int) -> bool:
+    """Only the threads that Python waits for count."""
     threads = dict(getattr(sys.modules.get("threading"), "_active", {}))
-    for each in {main_thread_id, *threads}:
-        frames = stack.of_thread(each)
-        is_awaited = each == main_thread_id or not threads[each]._daemonic
-        if phase_of(frames) == "saving" or any(
-            "/distributed/checkpoint/" in file
-            or (is_awaited and name.lstrip("_").startswith(SERVING_FUNCTIONS))
-            or (is_awaited and any(part in file for part in SERVING_FILES))
-            for name, file, _ in frames
-        ):
-            return True
-    return False
+    awaited = {main_thread_id, *[each for each in threads if not threads[each]._daemonic]}
+    return any(
+        name.lstrip("_").startswith(SERVING_FUNCTIONS)
+        or any(part in file for part in SERVING_FILES)
+        for each in awaited
+        for name, file, _ in stack.of_thread(each)
+    )

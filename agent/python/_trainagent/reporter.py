@@ -2,17 +2,18 @@
 
 hook  -> worker-hello    who this process is, and again whenever that changes
 agent -> worker-report   once a second, if it takes this process for a rank
-agent -> worker-save     during a stop, to learn whether a save is in progress
-agent -> worker-lingers  after an uncaught exception, to learn whether it still saves or serves
+agent -> worker-pause    during a stop, to let it pause itself at a step
+agent -> worker-lingers  after an uncaught exception, to learn whether it still serves
 hook  -> worker-end      at an uncaught exception and at exit, on a connection of its own
 """
 
 import sys
 
-from . import FRAMEWORKS, collector, ending, helpers, imports, stack
+from . import FRAMEWORKS, collector, ending, helpers, imports, pause, stack
 from .collectives import has_default_group
 from .connection import Connection
 from .dump import Dump
+from .ledger.background import note_last_step
 from .ledger.saves import settle
 from .native import __builtins__ as __builtins__
 from .native import allocate_lock, get_ident, get_native_id, monotonic, posix, thread_time, variable
@@ -118,6 +119,7 @@ class Reporter:
         error = None if self._has_raised else ending.uncaught()
         if error is not None:
             self._has_raised = True
+            note_last_step()
             self._tell_end(error)
 
     def _tell_end(self, error: "BaseException | None") -> None:
@@ -128,7 +130,6 @@ class Reporter:
             "identity": self._identity(),
             "report": self._sampler.report(monotonic()),
             "traceback": None if error is None else ending.describe(error),
-            "lastWrite": self._sampler.saves.last_write(),
         }
         with Connection(self._key) as connection:
             connection.tell("worker-end", end)
@@ -188,15 +189,13 @@ class Reporter:
 
     def _answer(self, connection: Connection, request: "dict[str, Any]", now: float) -> None:
         if request["method"] == "worker-lingers":
-            lingers = self._has_raised and not ending.has_work(self._main_thread_id)
+            lingers = self._has_raised and not ending.is_serving(self._main_thread_id)
             return connection.respond(request["id"], lingers)
-        if request["method"] != "worker-save":
+        if request["method"] != "worker-pause":
             return connection.respond(request["id"], self._sampler.report(now))
         self._answer_seconds = STOP_ANSWER_SECONDS
-        saves = self._sampler.saves
-        connection.respond(request["id"], saves.answer(request["params"]))
-        if request["params"]["pausesNow"]:
-            saves.pause_unless_written()
+        pause.allow(request["params"])
+        connection.respond(request["id"], None)
 
     def _helper_may_connect(self) -> bool:
         self._sampler.look(monotonic())

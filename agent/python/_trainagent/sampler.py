@@ -6,7 +6,6 @@ from . import stack
 from .collectives import Collectives
 from .ledger import progress
 from .native import __builtins__ as __builtins__
-from .saves import Saves
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,7 +30,6 @@ class Sampler:
     def __init__(self, thread_id: int, reads_collectives: bool) -> None:
         self._reads_collectives = reads_collectives
         self.collectives = Collectives()
-        self.saves = Saves(thread_id)
         self.position = stack.Position(())
         self._thread_id = thread_id
         self._positions: dict[Stack, stack.Position] = {}
@@ -56,7 +54,6 @@ class Sampler:
         self._uses_point_to_point |= self.position.is_point_to_point
         progress.has_run_backward |= self.position.activity == "backward"
         self._note_move(frames, now)
-        self.saves.note_stack(frames, now)
         try:
             if self._reads_collectives:
                 self.collectives.update(now)
@@ -78,7 +75,6 @@ class Sampler:
 
     def report(self, now: float) -> dict[str, Any]:
         collectives, position = self.collectives, self.position
-        self.saves.count_bytes(now)
         frames, end = position.stack, FRAMES_AT_EACH_END
         still_for = now - collectives.advanced_at
         is_pending = collectives.is_pending() if still_for >= STANDSTILL_SECONDS else None

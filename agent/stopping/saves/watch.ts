@@ -3,6 +3,7 @@
 // A save may need every rank of the job, and a rank that is in none may begin one at any moment. So
 // the nodes go in rounds: while any rank saves, all run. When none does, all are paused, and they
 // get their signal only once every node has paused them outside a save.
+import { setImmediate } from "node:timers/promises";
 import { pause, POLL_COST_FACTOR } from "../../base/waiting.ts";
 import {
   descendantsOf,
@@ -15,9 +16,14 @@ import type { Freezer } from "../freezer.ts";
 import { summarizeStop, type StopSummary } from "../summary.ts";
 import { prevailing, type SaveAgreement, type SaveState } from "./agreement.ts";
 import { StoppingWorker } from "./worker.ts";
+import { Writes } from "./writes.ts";
 
 const ROUND_MS = 20;
 const MAX_ROUND_MS = 200;
+const STEP_MS = 1000;
+const MAX_GAPS_MS = 15_000;
+/** A hook's message takes a turn of the event loop to be accepted, and another to be read. */
+const READING_TURNS = 3;
 
 export class SaveWatch {
   private workers: StoppingWorker[] = [];
@@ -26,27 +32,29 @@ export class SaveWatch {
 
   constructor(
     private readonly descendants: { table: ProcessTable; freezer: Freezer },
-    private readonly ranks: Pick<RankTable, "training">,
+    private readonly ranks: Pick<RankTable, "training" | "get">,
     /** Given for the stop of the whole job, which is the only one that asks the hooks. */
     private readonly agreement: Pick<SaveAgreement, "agree" | "leave"> | undefined,
+    /** False after a failure or a hang, when no further step will come. */
+    private readonly mayStep = false,
   ) {}
 
   /** Takes the first look, and gives those of `targets` whose signal must wait. */
-  async begin(tree: Process[], targets: readonly Process[], deadline: number): Promise<Process[]> {
-    const { freezer } = this.descendants;
-    this.workers = this.ranks
-      .training(tree)
-      .map((each) => new StoppingWorker(each, this.agreement !== undefined, freezer, deadline));
+  begin(tree: Process[], targets: readonly Process[], graceMs: number): Process[] {
+    const { ranks, descendants } = this;
+    const gapsMs = Math.min(MAX_GAPS_MS, graceMs / 2);
+    const patience = { gapsMs, stepMs: this.mayStep ? Math.min(STEP_MS, gapsMs) : 0 };
+    this.workers = ranks.training(tree).map((each) => {
+      const writes = new Writes(each.member, ranks, Date.now());
+      return new StoppingWorker(each, writes, descendants.freezer, patience);
+    });
     const below = (target: Process): StoppingWorker[] =>
       this.workers.filter(({ process }) => isAtOrUnder(process, target));
     const held = targets.filter(
       (each) => below(each).length > 0 && !each.handles("SIGTERM") && !each.ignores("SIGTERM"),
     );
     for (const worker of held.flatMap(below)) worker.isHeld = true;
-    // A save may end while the hooks are awaited.
-    this.lookAtFiles();
-    // A handler's first file is seen only if the hook watches before the signal comes.
-    await Promise.all(this.workers.map((each) => each.ask()));
+    this.lookNow();
     return held;
   }
 
@@ -55,17 +63,15 @@ export class SaveWatch {
     let job: SaveState = "clear";
     while (job !== "paused" && isInTime() && this.living().length > 0) {
       await this.look();
+      if (this.agreement) for (const each of this.living()) each.offerPause();
       if (job === "clear" && this.state() === "clear") {
         await Promise.all(this.living().map((each) => each.pause()));
-        this.lookAtFiles();
+        await this.look();
       }
       const own = this.state();
       job = (await this.agreement?.agree(own)) ?? own;
       if (job === "paused" || job === "clear") continue;
-      // One that has done its part stays paused, or it might begin the next save before this one ends.
-      for (const each of this.living())
-        if (each.isHeld && (job === "blocked" || each.isSaving || !each.hasFinishedSave))
-          each.resume();
+      for (const each of this.living()) each.resumeFor(job);
       await pause(this.restMs);
     }
     if (!isInTime()) this.noteDeadline();
@@ -77,13 +83,15 @@ export class SaveWatch {
     while (this.living().length > 0) {
       await pause(this.restMs);
       // The hook may have had leave to pause the worker still.
-      for (const each of held) each.resume();
+      this.descendants.freezer.thaw(
+        held.map(({ process }) => process).filter((each) => each.isStopped()),
+      );
       if (!this.isOver) await this.look();
     }
   }
 
   noteDeadline(): void {
-    this.lookAtFiles();
+    this.lookNow();
     for (const each of this.living()) each.noteDeadline();
     this.close();
   }
@@ -94,10 +102,10 @@ export class SaveWatch {
 
   summary(printed: string): StopSummary {
     const outcomes = this.workers.map((each) => each.outcome(printed));
-    return summarizeStop(
-      outcomes,
-      outcomes.flatMap(({ unfinishedWrites }) => unfinishedWrites),
-    );
+    return summarizeStop(outcomes, {
+      unfinishedWrites: outcomes.flatMap(({ unfinished }) => unfinished),
+      unconfirmedWrites: outcomes.flatMap(({ unconfirmed }) => unconfirmed),
+    });
   }
 
   private living(): StoppingWorker[] {
@@ -108,12 +116,14 @@ export class SaveWatch {
     return prevailing(this.living().map(({ state }) => state));
   }
 
+  /** It sees all that a paused worker has told. */
   private async look(): Promise<void> {
-    await Promise.all(this.living().map((each) => each.ask()));
-    this.lookAtFiles();
+    for (const each of this.living()) each.notePause();
+    for (let turn = 0; turn < READING_TURNS; turn++) await setImmediate();
+    this.lookNow();
   }
 
-  private lookAtFiles(): void {
+  private lookNow(): void {
     const startedAt = performance.now();
     const tree = this.descendants.table.read({ allowStale: true });
     const ids = new Set(this.workers.map(({ process }) => process.id));

@@ -9,7 +9,7 @@ from _weakref import ref
 from ..imports import after_import, hide_frame
 from ..native import get_ident, posix
 from ..stack import of_thread
-from . import loads, progress, saves, steps
+from . import background, loads, progress, saves, steps
 from .saves import saving
 
 TYPE_CHECKING = False
@@ -29,8 +29,8 @@ def install() -> None:
         action = partial(watch, name=name, watcher=watcher)
         for each in {module, module.replace("lightning.pytorch", "pytorch_lightning")}:
             after_import(each, action)
-    posix.register_at_fork(after_in_child=progress.forget)
-    posix.register_at_fork(after_in_child=saves.forget)
+    for forget in (progress.forget, saves.forget, background.forget):
+        posix.register_at_fork(after_in_child=forget)
 
 
 def watch(module: Any, name: str, watcher: Watcher) -> None:
@@ -49,7 +49,10 @@ def watch(module: Any, name: str, watcher: Watcher) -> None:
             context = _NOTHING
         try:
             with context:
-                return original(*args, **kwargs)
+                result = original(*args, **kwargs)
+                if isinstance(context, saving):
+                    context.note_result(result)
+                return result
         except BaseException as error:
             hide_frame(error)
             raise
@@ -85,7 +88,7 @@ def _watch_torch(serialization: Any) -> None:
     def opening(original: Any, default_mode: str) -> Any:
         def opened(name_or_buffer: Any, *args: Any, **kwargs: Any) -> Any:
             is_save = "w" in kwargs.get("mode", args[0] if args else default_mode)
-            mark = saving(name_or_buffer) if is_save else _NOTHING
+            mark = saving(name_or_buffer, is_part=True) if is_save else _NOTHING
             mark.__enter__()
             try:
                 inner = original(name_or_buffer, *args, **kwargs)
@@ -156,24 +159,22 @@ def _deepspeed_steps(engine: Any, *_: Any, **__: Any) -> None:
         steps.follow(steps.Framework("deepspeed", lambda: getattr(own(), "global_steps", None)))
 
 
-def _deepspeed_save(engine: Any, save_dir: Any, tag: Any = None, *_: Any, **__: Any) -> saving:
-    return saving(
-        os.path.join(save_dir, f"global_step{engine.global_steps}" if tag is None else str(tag))
-    )
-
-
 def _framework_ends(*_: Any, **__: Any) -> None:
     steps.follow(None)
 
 
 DCP = "torch.distributed.checkpoint"
+DECOUPLED = "deepspeed.runtime.checkpoint_engine.decoupled_checkpoint_engine"
 # The frameworks load through torch.load and safetensors, so their own loads need no entry.
 WATCHERS: dict[str, Watcher] = {
-    "safetensors.torch:save_file": lambda tensors, filename, *_, **__: saving(filename),
+    "safetensors.torch:save_file": lambda tensors, filename, *_, **__: saving(
+        filename, is_part=True
+    ),
     "safetensors.torch:load_file": lambda filename, *_, **__: loads.note(filename),
     f"{DCP}.state_dict_saver:_save_state_dict": (
         lambda state_dict, storage_writer, *_, **__: saving(storage_writer.path)
     ),
+    f"{DCP}.state_dict_saver:async_save": background.dcp_save,
     f"{DCP}.filesystem:FileSystemReader.read_metadata": (
         lambda reader, *_, **__: loads.note(reader.path)
     ),
@@ -185,8 +186,17 @@ WATCHERS: dict[str, Watcher] = {
     "lightning.pytorch.trainer.trainer:Trainer.save_checkpoint": (
         lambda trainer, filepath, *_, **__: saving(filepath)
     ),
+    "lightning.pytorch.plugins.io.async_plugin:AsyncCheckpointIO.save_checkpoint": (
+        background.lightning_save
+    ),
     "lightning.pytorch.loops.fit_loop:_FitLoop.on_run_start": _lightning_begins,
     "lightning.pytorch.loops.fit_loop:_FitLoop.on_run_end": _framework_ends,
     "deepspeed.runtime.engine:DeepSpeedEngine._take_model_step": _deepspeed_steps,
-    "deepspeed.runtime.engine:DeepSpeedEngine.save_checkpoint": _deepspeed_save,
+    "deepspeed.runtime.engine:DeepSpeedEngine.save_checkpoint": background.deepspeed_save,
+    "deepspeed.runtime.engine:DeepSpeedEngine._commit_decoupled_checkpoint": (
+        background.deepspeed_commits
+    ),
+    f"{DECOUPLED}:DecoupledCheckpointEngine.cleanup": (background.deepspeed_commits),
+    "megatron.training.checkpointing:save_checkpoint": background.megatron_save,
+    "megatron.training.async_utils:schedule_async_save": background.megatron_schedules,
 }

@@ -96,8 +96,7 @@ def _note_step(optimizer: Any) -> None:
     if finished is None:
         finished = progress.latest[0] if progress.latest else 0
     progress.latest = (finished + 1, time.time())
-    if saves.unsettled:
-        saves.settle()
+    saves.note_step()
 
 
 def _try_first_step(optimizer: Any, finished: int | None) -> None:
