@@ -1,9 +1,20 @@
-// The requests of --save-on-stop and --auto-resume: with the hook, and between agents.
+// The requests of --save-on-stop, --save-every and --auto-resume: with the hook, and between agents.
 import * as v from "valibot";
 import { notice, type Method } from "../rpc/requests.ts";
 import { count, line } from "../rpc/schemas.ts";
 
-export const TRAINER_STARTED = notice("trainer-started", v.null());
+const framework = v.picklist(["transformers", "lightning", "accelerate"]);
+export type Framework = v.InferOutput<typeof framework>;
+
+/** A training has begun that the hook can save and resume. */
+export const TRAINER_STARTED = notice("trainer-started", framework);
+/** The ranks have stopped at their save point, and have lost no step. */
+export const STOP_SAVED = notice("stop-saved", v.null());
+/** A folder of extra saves whose training has finished. */
+export const EXTRA_SAVES_SPENT = notice(
+  "extra-saves-spent",
+  v.object({ path: v.pipe(v.string(), v.startsWith("/"), v.maxLength(4096)) }),
+);
 /** A line for the log. One with a fix is a warning. */
 export const CHECKPOINT_NOTE = notice(
   "checkpoint-note",

@@ -1,12 +1,14 @@
-// The agent's side of --save-on-stop and --auto-resume. The hook in each rank does the saving.
+// The agent's side of --save-on-stop, --save-every and --auto-resume. The ranks' hooks do the saving.
 import { withFix } from "../base/errors.ts";
 import { groupBy } from "../base/lists.ts";
 import { withoutRepeats, type Log } from "../base/log.ts";
 import type { Channel } from "../peers/gather.ts";
 import type { Endpoint, Handlers } from "../rpc/requests.ts";
-import type { Settings } from "../settings/declaration.ts";
+import { checkpointSources, type Settings } from "../settings/declaration.ts";
+import { removeExtraSaves } from "./extra-saves.ts";
 import * as messages from "./messages.ts";
 import type { Order, Positions } from "./messages.ts";
+import { describeProtection } from "./protection.ts";
 import { findSavePoint, merge } from "./save-point.ts";
 
 interface Rank {
@@ -16,7 +18,7 @@ interface Rank {
   position: number;
 }
 
-/** This node's ranks that are inside a Trainer, during one attempt. */
+/** This node's ranks that are inside a Trainer or an accelerate loop, during one attempt. */
 export class Trainers {
   private readonly ranks = new Set<Rank>();
   /** The ranks whose save point is being looked for. */
@@ -24,6 +26,9 @@ export class Trainers {
   private readonly log: Log;
   private isLeading = false;
   private isExplained = false;
+  /** `awaited` lasts from the start of a stop until its save, or until the reason for none is given. */
+  private stop: "none" | "awaited" | "saved" | "explained" = "none";
+  private readonly spent = new Set<string>();
 
   constructor(
     private readonly attempt: {
@@ -32,10 +37,19 @@ export class Trainers {
       signal: AbortSignal;
       log: Log;
     },
+    private readonly settings: Settings,
+    /** False where the nodes' agents are not linked. */
+    canAgree: boolean,
   ) {
     const log = (this.log = withoutRepeats(attempt.log));
     attempt.handlers
-      .on(messages.TRAINER_STARTED, () => void (this.isExplained = true))
+      .on(messages.TRAINER_STARTED, (framework) => {
+        this.isExplained = true;
+        if (settings.faultTolerant.value)
+          log.info(describeProtection(framework, settings, canAgree));
+      })
+      .on(messages.STOP_SAVED, () => void (this.stop = "saved"))
+      .on(messages.EXTRA_SAVES_SPENT, ({ path }) => void this.spent.add(path))
       .on(messages.CHECKPOINT_NOTE, ({ text, fix }) => {
         this.isExplained = true;
         if (fix) log.warning(withFix(text, fix));
@@ -67,12 +81,30 @@ export class Trainers {
     else await this.order([...this.ranks], { type: "release" });
   }
 
+  get hasSavedOnStop(): boolean {
+    return this.stop === "saved";
+  }
+
+  /** Only the job's success makes them needless: a script may yet fail after its training. */
+  removeExtraSaves(): Promise<void> {
+    return removeExtraSaves(this.spent, this.log);
+  }
+
   /** `hasHook` is false where another warning has said that the settings have no effect. */
-  warnIfUnused({ saveOnStop, autoResume }: Settings, hasHook: boolean): void {
-    const asked = [saveOnStop, autoResume].filter(({ value }) => value);
-    if (asked.length === 0 || !hasHook || this.isExplained) return;
-    const names = asked.map(({ source }) => source).join(" and ");
-    this.log.warning(`${names} had no effect: no Trainer of transformers or Lightning has started`);
+  sayAtEnd(hasHook: boolean): void {
+    if (this.stop === "awaited") {
+      this.log.warning(
+        withFix(
+          "no save came on the stop: the ranks ended before they had all reached a step's end and saved",
+          "if a step, a validation or the save takes long, raise --grace",
+        ),
+      );
+    }
+    const names = checkpointSources(this.settings).join(" and ");
+    if (!names || !hasHook || this.isExplained) return;
+    this.log.warning(
+      `${names} could not make the script save or resume: no Trainer and no accelerate loop has started`,
+    );
   }
 
   /** A process that trains alone is a group of its own. */
@@ -84,6 +116,7 @@ export class Trainers {
   private async save(group: Rank[]): Promise<void> {
     if (group.every((each) => this.stopping.has(each))) return;
     for (const each of group) this.stopping.add(each);
+    if (this.stop === "none") this.stop = "awaited";
     const { channel, signal } = this.attempt;
     if (!spansNodes(group)) return findSavePoint((order) => this.order(group, order), signal);
     const answer = await channel.ask(0, messages.FIND_SAVE_POINT, null);
@@ -103,10 +136,11 @@ export class Trainers {
 
   private async order(group: readonly Rank[], order: Order): Promise<Positions> {
     const present = group.filter((each) => this.ranks.has(each));
-    if (order.type === "give-up" && present.length > 0)
-      this.log.warning(
-        "--save-on-stop saves nothing, since not every rank is in its training loop",
-      );
+    if (order.type === "give-up") {
+      if (this.stop === "awaited") this.stop = "explained";
+      if (present.length > 0)
+        this.log.warning("no save comes on the stop, since not every rank is in its training loop");
+    }
     if (order.type !== "advance") for (const each of present) this.ranks.delete(each);
     await Promise.all(present.map((each) => this.orderRank(each, order)));
     return merge(

@@ -98,6 +98,13 @@ const TOPICS: readonly Topic[] = [
     breaks: () => true,
   },
   {
+    // They also meet in collectives for the extra saves. Rank 0's interval holds for all.
+    ...labelled("--save-every", "set it on every node or on none", ({ settings }) =>
+      settings.saveEvery.value === Infinity ? "off" : "on",
+    ),
+    breaks: () => true,
+  },
+  {
     ...labelled(
       "NCCL over",
       "run trainagent doctor on the odd node, and see its nccl checks",

@@ -43,7 +43,7 @@ export const RUN: Command = {
     ["$0 accelerate launch train.py", "Fill in accelerate's file for this node"],
     ["$0 --hold deepspeed train.py", "Train in a StatefulSet, and only once"],
     ["$0 --dotenv job.env ./run.sh", "Run a script once on each node"],
-    ["$0 --max-restarts 3 train.py", "After a failure, start again on all nodes"],
+    ["$0 --fault-tolerant train.py", "Save, and after a failure start again and resume"],
     ["$0 help doctor", "Show a command's own options"],
   ],
   handler: run,

@@ -171,7 +171,7 @@ function assignments(env: Env): string {
 }
 
 function showValue(key: string, value: unknown): string {
-  if (typeof value === "number" && /^grace$|Timeout$|Warning$|Delay$/.test(key))
+  if (typeof value === "number" && /^grace$|Timeout$|Warning$|Delay$|Reset$|Every$/.test(key))
     return formatDuration(value);
   if (!Array.isArray(value) || value.length <= MAX_HOSTS_SHOWN) return String(value);
   return `${String(value[0])},...,${String(value.at(-1))}`;

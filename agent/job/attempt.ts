@@ -4,6 +4,7 @@ import { setMaxListeners } from "node:events";
 import { orUndefined } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { REAL_CLOCK } from "../base/ticker.ts";
+import { within } from "../base/waiting.ts";
 import { askSystem } from "../blame/ask-system.ts";
 import type { Cause } from "../blame/cause.ts";
 import type { AttemptLedger } from "../checkpoints/attempt-ledger.ts";
@@ -48,6 +49,7 @@ export class Attempt {
   readonly log: Log;
   private startedAt = 0;
   private span: Span | undefined;
+  private trainers: Trainers | undefined;
   private ledger: AttemptLedger | undefined;
   private readonly verdicts = new WeakMap<Cause, RestartVerdict>();
 
@@ -72,7 +74,7 @@ export class Attempt {
     this.startedAt = performance.now();
 
     const options = this.trainingOptions(plan);
-    const trainers = new Trainers(this);
+    const trainers = (this.trainers = new Trainers(this, context.settings, !topology.elastic));
     const training = init.start({
       ...options,
       attempt: {
@@ -124,11 +126,9 @@ export class Attempt {
     this.noteStop();
     progress.end();
     this.signal.addEventListener("abort", () => {
-      trainers.warnIfUnused(
-        context.settings,
-        plan.hookFolder !== undefined && context.settings.workerHook.value,
-      );
+      trainers.sayAtEnd(plan.hookFolder !== undefined && context.settings.workerHook.value);
     });
+    if (!result.cause) await within(context.disk.limitMs, trainers.removeExtraSaves());
     await endDraft();
     return { ...result, ...course() };
   }
@@ -136,6 +136,11 @@ export class Attempt {
   /** Ends every part. Those that have something to say for the job's last lines say it now. */
   close(): void {
     this.over.abort();
+  }
+
+  /** A stop that has lost no step is no error. */
+  isHarmless(cause: Cause): boolean {
+    return cause.kind === "stopped" && this.trainers?.hasSavedOnStop === true;
   }
 
   countEarnedRestarts(cause: Cause): number {

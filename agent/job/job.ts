@@ -3,6 +3,7 @@
 import path from "node:path";
 import { EXIT } from "../base/errors.ts";
 import { logNotes, withoutRepeats, type Log } from "../base/log.ts";
+import { safeLines } from "../base/safe.ts";
 import { showCommand } from "../base/secrets.ts";
 import { formatDuration } from "../base/text.ts";
 import { pause, unlessAborted, within } from "../base/waiting.ts";
@@ -181,7 +182,9 @@ export class Job {
     this.earnedRestarts = attempt.countEarnedRestarts(cause);
     if (terms.attempt - this.earnedRestarts < terms.policy.maxRestarts && verdict?.obstacle)
       log.warning(`the job is not restarted, because ${verdict.obstacle}`);
-    log.error(summarize(cause));
+    log[attempt.isHarmless(cause) ? "info" : "error"](summarize(cause));
+    // The termination message names the cause in either case.
+    init.output.lastError = safeLines(summarize(cause));
     if (restart && this.earnedRestarts > terms.earnedRestarts) {
       const healthy = formatDuration(healthyMs(attempt.noteStop(), cause));
       log.info(`training was healthy for ${healthy}, so the count of restarts begins again`);

@@ -70,12 +70,14 @@ export function hookVariables(hookFolder: string, { PYTHONPATH: own = "" }: Env)
   return { PYTHONPATH: own ? `${hookFolder}:${own}` : hookFolder, [EXPORTED.pythonPath]: own };
 }
 
-/** The hook reads these two, and knows only `true`. */
+/** The hook reads these. It knows only `true`, `auto`, `false`, and a number of seconds. */
 export function checkpointVariables(settings: Settings, env: Env): Env {
+  const spell = (value: boolean | number | "auto"): string =>
+    String(typeof value === "number" ? value !== Infinity && value / 1000 : value);
   return Object.fromEntries(
-    (["saveOnStop", "autoResume"] as const)
-      .filter((key) => settings[key].value || variableName(key) in env)
-      .map((key) => [variableName(key), String(settings[key].value)]),
+    (["saveOnStop", "autoResume", "saveEvery", "faultTolerant"] as const)
+      .map((key) => [variableName(key), spell(settings[key].value)] as const)
+      .filter(([name, text]) => text !== "false" || name in env),
   );
 }
 

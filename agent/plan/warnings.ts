@@ -6,7 +6,7 @@ import type { Command } from "../launchers/command.ts";
 import { LAUNCHERS } from "../launchers/index.ts";
 import type { Launch } from "../launchers/launcher.ts";
 import { isPython, pythonOperandIndex } from "../launchers/line.ts";
-import type { Settings } from "../settings/declaration.ts";
+import { checkpointSources, type Settings } from "../settings/declaration.ts";
 
 /** A warning for each setting that can't have its full effect on this command. */
 export function ineffectiveSettings(
@@ -15,9 +15,11 @@ export function ineffectiveSettings(
   launch: Launch,
 ): Note[] {
   const { grace, hangTimeout, stallTimeout, workerHook, launcher } = settings;
-  const { saveOnStop, autoResume } = settings;
+  const { saveOnStop, autoResume, saveEvery, faultTolerant } = settings;
   const launchersGraceMs = line?.launcher.graceMs?.(line, launch) ?? Infinity;
   const asked = LAUNCHERS.find(({ name }) => name === launcher?.value);
+  const needHook = new Set(checkpointSources(settings));
+  if (stallTimeout.value !== Infinity) needHook.add(stallTimeout.source);
   const texts = [
     launchersGraceMs < grace.value &&
       `the grace is ${formatDuration(grace.value)}, but where ${line?.launcher.name} itself ` +
@@ -25,18 +27,18 @@ export function ineffectiveSettings(
     launch.elastic &&
       hangTimeout.value !== Infinity &&
       `${hangTimeout.source} has no effect on an elastic job, whose agents are not linked`,
-    !workerHook.value &&
-      stallTimeout.value !== Infinity &&
-      `${stallTimeout.source} has no effect without the worker hook (${workerHook.source})`,
-    ...[saveOnStop, autoResume].map(
-      ({ value, source }) =>
-        value &&
+    ...[...needHook].map(
+      (source) =>
         !workerHook.value &&
-        `${source} has no effect without the worker hook (${workerHook.source})`,
+        `${source} ${source === faultTolerant.source ? "only restarts the job" : "has no effect"} ` +
+          `without the worker hook (${workerHook.source})`,
     ),
+    saveEvery.value !== Infinity &&
+      !autoResume.value &&
+      `a Trainer resumes from the saves of ${saveEvery.source} only with --auto-resume`,
     launch.elastic &&
       saveOnStop.value &&
-      `${saveOnStop.source} has no effect on an elastic job of several nodes, whose agents are not linked`,
+      `${saveOnStop.source} saves nothing on a stop in an elastic job of several nodes, whose agents are not linked`,
     asked?.workers !== undefined &&
       isPython(program) &&
       !line &&

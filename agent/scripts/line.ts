@@ -23,7 +23,7 @@ import type { JobFacts } from "./protocol.ts";
 /** The settings that can differ from launch to launch. All others concern the whole job. */
 const OF_A_LAUNCH = [
   ...Object.keys({ ...GROUPS.topology, ...GROUPS.launch, ...GROUPS.checks, ...GROUPS.inspection }),
-  ...["grace", "workerHook", "saveOnStop", "autoResume", "quiet", "logFormat"],
+  ...["grace", "workerHook", "saveOnStop", "autoResume", "saveEvery", "quiet", "logFormat"],
 ];
 /** The job's topology is settled, and its own command and hostfile are not this line's. */
 const NOT_INHERITED = [...Object.keys(GROUPS.topology), "command", "hostfilePath"];

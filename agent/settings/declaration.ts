@@ -99,21 +99,44 @@ const checks = {
   },
 } as const;
 
+/** The defaults under --fault-tolerant. */
+export const FAULT_TOLERANT: Readonly<Record<string, string>> = {
+  saveOnStop: "true",
+  autoResume: "true",
+  saveEvery: "auto",
+  maxRestarts: "3",
+  restartReset: "30m",
+  stallTimeout: "30m",
+};
+const presetText = Object.entries(FAULT_TOLERANT)
+  .map(([key, text]) => `${settingName(key)} ${text}`.replace(/ true$/, ""))
+  .join(", ");
+
 const supervision = {
   grace: {
     type: types.duration,
     help: "Time that workers get to save after SIGTERM or SIGINT",
     default: "25s",
   },
+  faultTolerant: {
+    type: types.toggle,
+    help: `Sets ${presetText}`,
+    default: "false",
+  },
   saveOnStop: {
     type: types.toggle,
-    help: "On a stop, a Trainer or Lightning job saves at a step that all ranks agree on",
+    help: "On a stop, a Trainer or an accelerate loop saves at a step that all ranks agree on",
     default: "false",
   },
   autoResume: {
     type: types.toggle,
-    help: "A Trainer or Lightning job resumes from its newest whole checkpoint",
+    help: "A Trainer or an accelerate loop resumes from its newest whole checkpoint",
     default: "false",
+  },
+  saveEvery: {
+    type: types.timeoutOrAuto,
+    help: "Such a job also saves at this interval; auto spends about 2% of the time on it",
+    default: "off",
   },
   maxRestarts: {
     type: types.restartCount,
@@ -242,4 +265,12 @@ export function variableName(key: SettingKey): string {
 export function findSetting(name: string): SettingKey | undefined {
   const squeezed = name.replace(/[-_]/g, "").toLowerCase();
   return SETTING_KEYS.find((key) => key.toLowerCase() === squeezed);
+}
+
+/** How the user has asked for saving or resuming: the flags, variables or keys, each once. */
+export function checkpointSources({ saveOnStop, autoResume, saveEvery }: Settings): string[] {
+  const asked = [saveOnStop, autoResume, saveEvery].filter(
+    ({ value }) => value && value !== Infinity,
+  );
+  return [...new Set(asked.map(({ source }) => source))];
 }

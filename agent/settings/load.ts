@@ -12,6 +12,7 @@ import {
 import { badValue, unexpandedIn } from "./bad-value.ts";
 import {
   DECLARATIONS,
+  FAULT_TOLERANT,
   SETTING_KEYS,
   settingName,
   variableName,
@@ -147,10 +148,12 @@ function resolveSettings(
   notes: Note[],
 ): Pick<Loaded, "settings" | "problems"> {
   const problems: Loaded["problems"] = {};
-  const resolve = (key: SettingKey): Claim<unknown> | undefined => {
+  const resolve = (key: SettingKey, preset?: Claim<unknown>): Claim<unknown> | undefined => {
     const type = types[key] ?? DECLARATIONS[key].type;
-    const text = DECLARATIONS[key].default;
-    const fallback = text === undefined ? undefined : byDefault(type.parse(text));
+    const presetText = preset?.value ? FAULT_TOLERANT[key] : undefined;
+    const text = presetText ?? DECLARATIONS[key].default;
+    const source = presetText && preset?.source;
+    const fallback = text === undefined ? undefined : byDefault(type.parse(text), source);
     const parse = ({ value }: Claim<string | string[]>): unknown => {
       if (unexpandedIn(value) && !type.mayHoldDollar) return undefined;
       return Array.isArray(value) ? type.parseList?.(value) : type.parse(value);
@@ -177,6 +180,9 @@ function resolveSettings(
     }
     return { value, source: winner.source, at: winner.at, precedence: winner.precedence };
   };
-  const settings = Object.fromEntries(SETTING_KEYS.map((key) => [key, resolve(key)])) as Settings;
+  const preset = resolve("faultTolerant");
+  const settings = Object.fromEntries(
+    SETTING_KEYS.map((key) => [key, key === "faultTolerant" ? preset : resolve(key, preset)]),
+  ) as Settings;
   return { settings, problems };
 }

@@ -54,7 +54,7 @@ test("D: one Ascend node, as ma-user on a terminal", async () => {
 
   await type('echo "$(id -un) on $(tty) under $(readlink /proc/1/exe)"');
   await type('trainagent doctor; echo "doctor gave $?"');
-  await type("trainagent --dotenv ascend/single.env sh ascend/finetune.sh");
+  await type("trainagent --fault-tolerant --dotenv ascend/single.env sh ascend/finetune.sh");
   await type("exit");
 
   expect((await shell.done).code).toBe(0);

@@ -138,7 +138,7 @@ describe("--fail-pattern", () => {
 
 test("--save-on-stop says where it has no effect", async () => {
   const { stderr } = await runAgent(["--save-on-stop", "true"]);
-  expect(stderr).toContain("--save-on-stop had no effect: no Trainer");
+  expect(stderr).toContain("--save-on-stop could not make the script save or resume: no Trainer");
   const unhooked = await runAgent(["--auto-resume", "--no-worker-hook", "true"]);
   expect(unhooked.stderr).toContain("--auto-resume has no effect without the worker hook");
 });

@@ -33,6 +33,7 @@ GOLDEN_RATIO = 0.6180339887
 # A process is sampled only while the agent has asked it this recently.
 INTEREST_SECONDS = 5
 HEARD_SECONDS = 1
+CHECKPOINT_SETTINGS = ("SAVE_ON_STOP", "SAVE_EVERY", "AUTO_RESUME")
 IDLE_SECONDS = 1
 RECONNECT_SECONDS = 5
 # A request waits at most this long for the thread to look, and during a stop far less.
@@ -88,7 +89,8 @@ class Reporter:
         from .ledger import libraries
 
         libraries.install()
-        if "true" in (variable("TRAINAGENT_SAVE_ON_STOP"), variable("TRAINAGENT_AUTO_RESUME")):
+        asked = [variable(f"TRAINAGENT_{each}") for each in CHECKPOINT_SETTINGS]
+        if any(each not in ("", "false") for each in asked):
             from . import trainers
 
             trainers.install()

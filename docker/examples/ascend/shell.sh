@@ -2,7 +2,7 @@
 # One Ascend machine with eight NPUs. This opens a shell, in which you type:
 #
 #   trainagent doctor
-#   trainagent --dotenv ascend/single.env sh ascend/finetune.sh
+#   trainagent --fault-tolerant --dotenv ascend/single.env sh ascend/finetune.sh
 #
 # Build the image on your Ascend image, for arm64.
 exec docker run -it --rm --user=ma-user --shm-size=32g \

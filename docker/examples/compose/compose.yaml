@@ -4,7 +4,7 @@ services:
     image: trainagent-examples
     hostname: node-0 # a node's rank is its place in --hosts
     # In Compose `command:` gives the arguments; it is `entrypoint:` that would replace trainagent.
-    command: ["--hosts=node-0,node-1", --max-restarts=3, --log-dir=/logs, train.py]
+    command: ["--hosts=node-0,node-1", --fault-tolerant, --log-dir=/logs, train.py]
     volumes: [logs:/logs]
     shm_size: 2g # the default, 64 MiB, is too small for DataLoaders
     stop_grace_period: 40s # above the agent's --grace, which is 25 s

@@ -20,7 +20,7 @@ spec:
               image: trainagent-examples
               # Not `command:`, which would replace the image's entrypoint, trainagent.
               args:
-                - --max-restarts=3 # after a failure or an eviction, with the other pods in place
+                - --fault-tolerant # restarts in place; also saves and resumes, if the script allows
                 - --log-dir=/logs/torchrun-cpu # outlives the pods; read it with `trainagent report`
                 - train.py
               volumeMounts:

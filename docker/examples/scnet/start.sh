@@ -7,6 +7,6 @@ set -e
 cd "$(dirname "$0")/.."
 
 # The platform sets MASTER_ADDR, MASTER_PORT and RANK. With `exec`, its SIGTERM reaches the agent.
-# Put LOG_DIR on the shared storage, and read it with `trainagent report`.
-exec trainagent --nodes 2 --max-restarts 3 --log-dir "${LOG_DIR:-$HOME/logs}" \
-  --launcher accelerate train_accelerate.py
+# Put OUTPUT_DIR and LOG_DIR on the shared storage. Read the logs with `trainagent report`.
+exec trainagent --nodes 2 --fault-tolerant --log-dir "${LOG_DIR:-$HOME/logs}" \
+  --launcher accelerate train_accelerate.py --output_dir "${OUTPUT_DIR:-$HOME/checkpoints}"

@@ -11,4 +11,4 @@ trap : TERM
 
 # Jobs that share a node need ports of their own. Keep --grace below the cluster's KillWait.
 srun trainagent --master-port $((20000 + SLURM_JOB_ID % 10000)) \
-  --max-restarts 3 --log-dir "logs/$SLURM_JOB_ID" "$@"
+  --fault-tolerant --log-dir "logs/$SLURM_JOB_ID" "$@"

@@ -32,7 +32,7 @@ spec:
             - --nodes=3 # as `replicas`, which a pod can't see
             - --hold # a StatefulSet restarts a container that exits, even with 0
             - --hold-on-failure # or it would train again and again after the last restart
-            - --max-restarts=3 # after a failure or an eviction, with the other pods in place
+            - --fault-tolerant # restarts in place; also saves and resumes, if the script allows
             - --log-dir=/logs/bert-training # outlives the pods; read it with `trainagent report`
             - deepspeed
             - train_deepspeed.py

@@ -10,9 +10,13 @@ spec:
   plugins:
     env: [] # gives each pod its index
     svc: [--publish-not-ready-addresses=true] # gives the pods their names, ready or not
+  maxRetry: 10 # how many evicted pods Volcano replaces
   policies:
-    # A pod fails only when the agents have given up. There is no rule for PodEvicted, so that
-    # Volcano replaces an evicted pod while the others wait for it.
+    # An eviction for node pressure fails the pod with one of these codes. RestartPod needs Volcano 1.11.
+    - { exitCode: 137, action: RestartPod }
+    - { exitCode: 143, action: RestartPod }
+    # Otherwise the agents have given up. There is no rule for PodEvicted, so that Volcano
+    # replaces a deleted pod while the others wait for it.
     - { event: PodFailed, action: TerminateJob }
   tasks:
     - name: worker
@@ -28,7 +32,7 @@ spec:
               image: trainagent-examples
               # Not `command:`, which would replace the image's entrypoint, trainagent.
               args:
-                - --max-restarts=3 # after a failure or an eviction, with the other pods in place
+                - --fault-tolerant # restarts in place; also saves and resumes, if the script allows
                 - --log-dir=/logs/vj-sd # outlives the pods; read it with `trainagent report`
                 - volcano/run.sh
               env:

@@ -167,6 +167,15 @@ def settle(has_stepped: bool = False) -> None:
     progress.tell()
 
 
+def discard(path: str) -> None:
+    """For a failed save of the agent's own, of which nothing is left."""
+    for save in progress.saves:
+        if save.path == path_of(path):
+            save.state = "gone"
+            save.version += 1
+    progress.tell()
+
+
 def find_renamed(path: str, inode: int) -> str | None:
     """Follows a rename of the path, or of a folder above it, that stayed within one folder."""
     if os.path.lexists(path):

@@ -1,18 +1,19 @@
-"""--save-on-stop and --auto-resume. This is the only part of the hook that changes the training.
+"""--save-on-stop, --save-every and --auto-resume: all that the hook changes in a training.
 
-It wraps the Trainer of transformers or of Lightning once the script has imported that.
+It wraps the two Trainers and accelerate, each once the script has imported it.
 """
 
 from __future__ import annotations
 
 from ..imports import after_import
-from .agent import SETTINGS, warn
+from .agent import OWN_LOOP_FIX, SETTINGS, warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
 _restore_backward: Callable[[], None] | None = None
+_has_trainer = False
 
 
 def install() -> None:
@@ -35,7 +36,18 @@ def _or_warn(action: Callable[[Any], None]) -> Callable[[Any], None]:
 
 
 def note_trainer() -> None:
-    """A Trainer is about to train, so the script is no bare loop."""
+    """A Trainer is about to train, so an Accelerator is the Trainer's, and not the script's."""
+    global _has_trainer
+    _has_trainer = True
+    note_loop()
+
+
+def has_trainer() -> bool:
+    return _has_trainer
+
+
+def note_loop() -> None:
+    """The training that follows is no bare loop."""
     if _restore_backward:
         _restore_backward()
 
@@ -52,6 +64,12 @@ def _wrap_lightning(module: Any) -> None:
     wrap(module)
 
 
+def _wrap_accelerate(module: Any) -> None:
+    from .loops import wrap
+
+    wrap(module)
+
+
 def _watch_for_bare_loop(autograd: Any) -> None:
     """A backward pass that comes before any Trainer belongs to the script's own loop."""
     global _restore_backward
@@ -64,9 +82,10 @@ def _watch_for_bare_loop(autograd: Any) -> None:
         if _restore_backward:
             _restore_backward()
             warn(
-                f"{SETTINGS} can't apply to this training loop, which runs outside a Trainer of "
-                "transformers or Lightning",
-                "save and resume in the loop itself; docs/checkpoints.md has the lines",
+                f"{SETTINGS} can't apply to this training loop: it has no Trainer of transformers "
+                "or Lightning, and no Accelerator with the arguments checkpointing_steps and "
+                "resume_from_checkpoint",
+                OWN_LOOP_FIX,
             )
         return original(*args, **kwargs)
 
@@ -83,5 +102,6 @@ _AFTER_IMPORT = {
     "transformers.trainer": _wrap_transformers,
     "lightning.pytorch.trainer.trainer": _wrap_lightning,
     "pytorch_lightning.trainer.trainer": _wrap_lightning,
+    "accelerate.accelerator": _wrap_accelerate,
     "torch.autograd": _watch_for_bare_loop,
 }

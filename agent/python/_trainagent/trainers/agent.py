@@ -9,7 +9,17 @@ from ..connection import Connection
 
 SAVES_ON_STOP = os.environ.get("TRAINAGENT_SAVE_ON_STOP") == "true"
 RESUMES = os.environ.get("TRAINAGENT_AUTO_RESUME") == "true"
-SETTINGS = " and ".join(["--save-on-stop"] * SAVES_ON_STOP + ["--auto-resume"] * RESUMES)
+# "auto", a number of seconds, or empty.
+SAVE_EVERY = os.environ.get("TRAINAGENT_SAVE_EVERY", "").replace("false", "")
+_ASKED = {"--save-on-stop": SAVES_ON_STOP, "--save-every": SAVE_EVERY, "--auto-resume": RESUMES}
+SETTINGS = (
+    "the saving and resuming of --fault-tolerant"
+    if os.environ.get("TRAINAGENT_FAULT_TOLERANT") == "true"
+    else " and ".join(name for name, is_asked in _ASKED.items() if is_asked)
+)
+OWN_LOOP_FIX = "save and resume in the loop itself; docs/checkpoints.md has the lines"
+# The agent deletes only a folder that holds this file.
+EXTRA_MARKER = ".trainagent-extra"
 
 
 def tell(method: str, params: object) -> bool:
@@ -28,3 +38,8 @@ def say(text: str) -> None:
 
 def warn(problem: str, fix: str) -> None:
     tell("checkpoint-note", {"text": problem, "fix": fix})
+
+
+def announce(framework: str) -> None:
+    """A training begins that can be saved and resumed."""
+    tell("trainer-started", framework)

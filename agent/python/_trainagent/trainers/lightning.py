@@ -11,10 +11,11 @@ import sys
 from functools import wraps
 from typing import Any
 
-from ..native import get_ident
+from ..native import get_ident, monotonic
 from ..stack import of_thread
 from . import lightning_resume, note_trainer
-from .agent import tell
+from .agent import announce
+from .extra import lightning as extra
 from .lightning_checkpoints import folders_of
 from .stop import END_OF_EPOCH, END_OF_EVALUATION, END_OF_STEP, Stop
 
@@ -61,23 +62,30 @@ def _run_stage(original: Any, trainer: Any) -> Any:
     note_trainer()
     if _run or not _is_fitting(trainer):
         return original(trainer)
-    tell("trainer-started", None)
+    announce("lightning")
     _run = _Run(trainer)
     # Lightning's own handler starts a collective wherever the rank happens to be, and deadlocks.
     handlers = trainer._signal_connector._original_handlers
     own: dict[int, Any] = {signal.SIGTERM: handlers.get(signal.SIGTERM, signal.SIG_DFL)}
     try:
         with _run.stop.watching(trainer.world_size, own):
-            return original(trainer)
+            result = original(trainer)
+        if _run.extras:
+            _run.extras.finish()
+        return result
     finally:
         _run = None
 
 
-def _save(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+def _save(original: Any, trainer: Any, filepath: Any, *args: Any, **kwargs: Any) -> Any:
     if not _run:
-        return original(trainer, *args, **kwargs)
+        return original(trainer, filepath, *args, **kwargs)
+    began_at = monotonic()
     with _run.stop.saving():
-        return original(trainer, *args, **kwargs)
+        result = original(trainer, filepath, *args, **kwargs)
+    if _run.extras and not _run.extras.is_saving:
+        _run.extras.schedule.note_own(str(filepath), began_at)
+    return result
 
 
 def _after_batch(original: Any, loop: Any, *args: Any, **kwargs: Any) -> None:
@@ -103,6 +111,7 @@ class _Run:
 
     def __init__(self, trainer: Any) -> None:
         self.stop = Stop()
+        self.extras = extra.begin(trainer)
         self._trainer = trainer
         self._first_step = trainer.global_step
 
@@ -112,6 +121,8 @@ class _Run:
         if trainer is not self._trainer:
             return
         if not self.stop.is_due(loop.batch_progress.total.ready, point):
+            if self.extras and point in (END_OF_STEP, END_OF_EPOCH):
+                extra.save_if_due(trainer, self.extras)
             return
         step, path = trainer.global_step, trainer.ckpt_path
         if step != self._first_step:

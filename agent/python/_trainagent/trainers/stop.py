@@ -29,7 +29,7 @@ END_OF_EVALUATION, END_OF_STEP, END_OF_EPOCH = range(POINTS_PER_STEP - 3, POINTS
 
 
 class Stop:
-    """One run of a Trainer."""
+    """One run of a Trainer or of a loop."""
 
     def __init__(self) -> None:
         self._previous: dict[int, Any] = {}
@@ -86,9 +86,13 @@ class Stop:
         return self._is_agreed
 
     def leave(self, step: int, checkpoint: str | None) -> NoReturn:
-        """Ends the script, so that the lines that follow its training don't run."""
         saved = f"the checkpoint is {checkpoint}" if checkpoint else "there is nothing to save yet"
         say(f"all ranks stopped at step {step}; {saved}")
+        tell("stop-saved", None)
+        self.exit()
+
+    def exit(self) -> NoReturn:
+        """Ends the script, so that the lines that follow its training don't run."""
         handler = self._previous[signal.SIGTERM]
         if callable(handler):
             handler(signal.SIGTERM, None)

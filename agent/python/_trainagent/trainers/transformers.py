@@ -9,8 +9,11 @@ from contextlib import ExitStack, contextmanager
 from functools import partial, wraps
 from typing import Any, Callable, Iterator
 
+from ..native import monotonic
 from . import note_trainer, random_state, resume, transformers_resume
-from .agent import RESUMES, SETTINGS, tell, warn
+from .agent import RESUMES, SETTINGS, announce, warn
+from .extra import transformers as extra
+from .extra.folder import ExtraSaves
 from .stop import END_OF_EPOCH, END_OF_STEP, Stop
 
 WRAPPED = (
@@ -31,12 +34,12 @@ def wrap(trainer_class: Any) -> None:
     @wraps(original)
     def train(trainer: Any, *args: Any, **kwargs: Any) -> Any:
         note_trainer()
-        tell("trainer-started", None)
         call = signature.bind(trainer, *args, **kwargs)
         given = call.arguments
         if given.get("trial") is not None:
             warn(f"{SETTINGS} can't apply to a hyperparameter search", "run it without")
             return original(*call.args, **call.kwargs)
+        announce("transformers")
         own = given.get("resume_from_checkpoint")
         path = named = None if isinstance(own, bool) or not own else str(own)
         record = resume.new_record(named, transformers_resume.settings_of(trainer.args))
@@ -45,7 +48,7 @@ def wrap(trainer_class: Any) -> None:
         run = _Run(trainer, path, record, given.get("ignore_keys_for_eval"))
         with run.attached():
             try:
-                return original(*call.args, **call.kwargs)
+                return run.finish(original(*call.args, **call.kwargs))
             except _Agreed:
                 pass
             run.save_and_leave()
@@ -66,6 +69,7 @@ class _Run:
         self._trainer = trainer
         self._ignored_keys = ignored_keys
         self._stop = Stop()
+        self._extras: ExtraSaves | None = None
         self._cleanup = ExitStack()
         self._checkpoint = checkpoint
         self._record = record
@@ -85,6 +89,7 @@ class _Run:
             def on_train_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
                 run._saved_step = state.global_step
                 run._take_over(state)
+                run._extras = extra.begin(trainer)
                 run._cleanup.enter_context(run._stop.watching(args.world_size))
 
             def on_step_begin(self, *_: Any, **__: Any) -> None:
@@ -110,6 +115,11 @@ class _Run:
             for name, wrapper in zip(WRAPPED, wrappers):
                 self._wrap(name, wrapper)
             yield
+
+    def finish(self, result: Any) -> Any:
+        if self._extras:
+            self._extras.finish()
+        return result
 
     def save_and_leave(self) -> None:
         trainer = self._trainer
@@ -145,6 +155,8 @@ class _Run:
     def _save_point(self, point: int | None) -> None:
         if self._stop.is_due(self._trainer.state.global_step, point):
             raise _Agreed
+        if self._extras and point is not None:
+            extra.save_if_due(self._trainer, self._extras)
 
     def _after_step(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         """The Trainer logs, evaluates and saves here, after each step and after each epoch."""
@@ -162,13 +174,18 @@ class _Run:
         return result
 
     def _save(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        began_at = monotonic()
         with self._stop.saving():
             result = original(*args, **kwargs)
+        if self._extras and self._extras.is_saving:
+            return result
         step = self._trainer.state.global_step
+        self._checkpoint = os.path.join(self._trainer.args.output_dir, f"checkpoint-{step}")
         # A stop at this step has to save once more, with the optimizer.
         if not self._trainer.args.save_only_model:
             self._saved_step = step
-        self._checkpoint = os.path.join(self._trainer.args.output_dir, f"checkpoint-{step}")
+            if self._extras:
+                self._extras.schedule.note_own(self._checkpoint, began_at)
         return result
 
     def _load(self, original: Any, checkpoint: Any, *args: Any, **kwargs: Any) -> None:

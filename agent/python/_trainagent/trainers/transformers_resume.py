@@ -12,6 +12,7 @@ from typing import Any
 
 from . import files, resume, same_run
 from .agent import warn
+from .extra.folder import saved_in
 from .peek import Unbuilt, peek
 
 STATE_FILE = "trainer_state.json"
@@ -38,7 +39,9 @@ class Checkpoints(resume.Checkpoints):
         self._is_sharded = _is_sharded(trainer)
 
     def find(self) -> list[str]:
-        return sorted(_checkpoints_in(self.folder), key=_step_of, reverse=True)
+        return sorted(
+            _checkpoints_in(self.folder) + saved_in(self.folder), key=_step_of, reverse=True
+        )
 
     def why_unusable(self, path: str, is_whole: bool) -> str | None:
         names = os.listdir(path)
