@@ -1,6 +1,6 @@
 // Measures the agent beside its peers, and prints the table of docs/performance.md.
 // Arguments choose benchmarks by name. `dns` runs only when it is named, and prints the table of
-// docs/barrier.md.
+// docs/barrier.md. TRIES sets the number of tries behind each median.
 import { existsSync } from "node:fs";
 import os from "node:os";
 import { manyPeers } from "./crowd.ts";
@@ -12,10 +12,12 @@ import { logThroughput, quietTraining } from "./running.ts";
 import { manyStacks } from "./stacks.ts";
 import { duplicateRank, firstLine, interceptedLaunch, lastArrival, startUp } from "./starting.ts";
 import { formatRow, HEADER } from "./table.ts";
-import { timeLost } from "./time-lost.ts";
+import { repeatedSteps, timeLost, trainerTimeLost } from "./time-lost.ts";
 
 const BENCHMARKS = {
+  trainerTimeLost,
   timeLost,
+  repeatedSteps,
   startUp,
   firstLine,
   interceptedLaunch,

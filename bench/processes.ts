@@ -15,6 +15,15 @@ export const COLLECTIVE = path.resolve("bench/collective.py");
 const launchers = process.env.LAUNCHERS_DIR ?? `${os.homedir()}/.cache/trainagent/launchers`;
 export const TORCH_BIN = `${launchers}/torch/bin`;
 
+/** For a script that uses transformers, Lightning or accelerate. */
+export const WORKLOADS = {
+  PATH: `${launchers}/workloads/bin:/usr/bin:/bin`,
+  HF_HUB_OFFLINE: 1,
+  HF_HUB_DISABLE_TELEMETRY: 1,
+  // Without it, transformers can't resume on several CPU ranks.
+  ACCELERATE_TORCH_DEVICE: "cpu",
+};
+
 export const scratch = mkdtempSync(path.join(os.tmpdir(), "trainagent-bench-"));
 const running = new Set<Run>();
 process.on("exit", () => {
@@ -69,6 +78,11 @@ export class Run {
     }
   }
 
+  /** The lines so far. */
+  matching(pattern: RegExp): string[] {
+    return this.lines.map(({ text }) => text).filter((text) => pattern.test(text));
+  }
+
   kill(): void {
     if (running.has(this)) killTree(this.pid);
   }
@@ -120,9 +134,13 @@ export async function agents(
   return (rank) => new Run([AGENT, ...args], { ...job, RANK: rank, ...variables });
 }
 
-export async function torchruns(nodeCount: number, script = [WORKER]): Promise<StartNode> {
+export async function torchruns(
+  nodeCount: number,
+  script = [WORKER],
+  variables: Variables = {},
+): Promise<StartNode> {
   const meeting = [`--nnodes=${nodeCount}`, `--master_port=${await freePort()}`];
-  return (rank) => new Run(["torchrun", ...meeting, `--node_rank=${rank}`, ...script]);
+  return (rank) => new Run(["torchrun", ...meeting, `--node_rank=${rank}`, ...script], variables);
 }
 
 /** Two nodes, of which node 0 hosts the rendezvous. */

@@ -19,7 +19,7 @@ export async function inTurns(
   ...trials: (() => Promise<number>)[]
 ): Promise<number[]> {
   const samples = trials.map((): number[] => []);
-  for (let round = 0; round < rounds; round++)
+  for (let round = 0; round < Number(process.env.TRIES ?? rounds); round++)
     for (const [index, trial] of trials.entries()) samples[index]?.push(await trial());
   return samples.map(median);
 }
