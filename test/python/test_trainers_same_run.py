@@ -12,9 +12,11 @@ from tables import TableTest
 
 class SameRun(TableTest):
     def test_which_settings_decide(self):
-        deciding = "lr lora_rank model_name optimizer.name warmup_steps out_dim data.batch_size"
+        deciding = """lr lora_rank model_name optimizer.name warmup_steps out_dim data.batch_size
+            gradient_clip_val val_split task"""
         others = """epochs max_steps num_train_epochs trainer.max_epochs run_name name cfg.name
-            experiment wandb.id output_dir num_workers log_every_n_steps local_rank ckpt_path"""
+            experiment wandb.id output_dir num_workers log_every_n_steps local_rank ckpt_path
+            limit_val_batches eval_every"""
         settings = dict.fromkeys(f"{deciding} {others}".split(), 1)
         self.assertEqual(list(same_run.decisive(settings)), deciding.split())
 

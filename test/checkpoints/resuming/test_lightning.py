@@ -173,6 +173,20 @@ class Lightning(Runs):
         self.stop(3, **options)
         self.assertEqual(self.train(**options), expected)
 
+    def test_nor_is_a_sampler_that_the_script_restores(self):
+        class FromStep(list):
+            def load_state_dict(self, state):
+                del self[: state["step"]]
+
+        def data(step=0):
+            sampler = FromStep(range(12))
+            sampler.load_state_dict({"step": step})
+            return DataLoader(ROWS, sampler=sampler)
+
+        expected = self.undisturbed(data=data, max_steps=5)
+        self.stop(3, data=data, max_steps=5)
+        self.assertEqual(self.train(data=lambda: data(3), max_steps=5), expected)
+
     def test_a_run_that_has_stopped_early_trains_no_more(self):
         options = {"validates": True, "max_epochs": 9}
         ended = self.train(callbacks=lambda: [EarlyStopping("loss", patience=2)], **options)

@@ -99,6 +99,15 @@ class Transformers(Runs):
                 self.stop(count, **options)
                 self.assertEqual(self.train(**options), expected)
 
+    def test_and_with_evaluations_at_the_start_and_after_each_epoch(self):
+        options = {"eval_strategy": "epoch", "save_strategy": "epoch", "eval_on_start": True}
+        options.update(patience=3, metric_for_best_model="score", max_steps=48)
+        expected = self.undisturbed(**options)
+        self.assertEqual(expected[0], 32)
+        for count in (3, 6, 9, 3):
+            self.stop(count, **options)
+        self.assertEqual(self.train(**options), expected)
+
     def test_going_back_counts_until_the_run_has_saved(self):
         self.train()
         self.stop(2, named="out/checkpoint-3")

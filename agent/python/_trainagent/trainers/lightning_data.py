@@ -37,7 +37,8 @@ class Place:
             "save": self._states["validation"] if repeats_validation else _read(trainer),
             "datamoduleMoves": _state_of_datamodule(trainer) != self._datamodule_began,
         }
-        return base64.b64encode(zlib.compress(json.dumps(place).encode())).decode()
+        text = json.dumps(place, default=lambda array: array.tolist())
+        return base64.b64encode(zlib.compress(text.encode())).decode()
 
     def load(self, dumped: str | None) -> None:
         """Without the states, a sampler that goes by the epoch's number still finds its place."""
@@ -78,12 +79,12 @@ class Place:
         now = _read(trainer)
         # Persistent workers draw their seed in the first epoch alone.
         if trainer.current_epoch == 0:
-            fetcher.combined_loader.reset()
+            trainer.fit_loop._combined_loader.reset()
         _restore(trainer, saved.get("iter"))
         iter(fetcher)
         _restore(trainer, saved.get("first batch"))
         self.note(trainer, "first batch")
-        _skip(fetcher, done)
+        _skip(fetcher, iterator_of(trainer), done)
         _restore(trainer, now)
         return True
 
@@ -91,6 +92,10 @@ class Place:
 def loaders_of(trainer: Any) -> list[Any]:
     combined = trainer.fit_loop._combined_loader
     return [] if combined is None else list(combined.flattened)
+
+
+def iterator_of(trainer: Any) -> Any:
+    return trainer.fit_loop._combined_loader._iterator
 
 
 def warn_if_place_is_lost(trainer: Any) -> None:
@@ -104,8 +109,7 @@ def warn_if_place_is_lost(trainer: Any) -> None:
         )
 
 
-def _skip(fetcher: Any, count: int) -> None:
-    mode = fetcher.combined_loader._iterator
+def _skip(fetcher: Any, mode: Any, count: int) -> None:
     if not all(_has_indices(each) and count < len(each) for each in mode.iterators):
         for _ in range(count):
             next(fetcher, None)
@@ -130,8 +134,8 @@ def _has_indices(iterator: Any) -> bool:
 
 
 def _is_stateful(loader: Any) -> bool:
-    """Lightning saves and restores such a loader itself."""
-    return hasattr(loader, "state_dict") and hasattr(loader, "load_state_dict")
+    """Lightning restores the state of a loader, and the script that of a sampler."""
+    return any(hasattr(each, "load_state_dict") for each in _with_samplers(loader))
 
 
 def _is_fetched_by_step(fetcher: Any) -> bool:
@@ -139,15 +143,17 @@ def _is_fetched_by_step(fetcher: Any) -> bool:
 
 
 def _state_of_datamodule(trainer: Any) -> str:
-    return repr(trainer.datamodule and trainer.datamodule.state_dict())
+    return "" if trainer.datamodule is None else repr(trainer.datamodule.state_dict())
+
+
+def _with_samplers(loader: Any) -> list[Any]:
+    batches = getattr(loader, "batch_sampler", None)
+    return [loader, batches, getattr(loader if batches is None else batches, "sampler", None)]
 
 
 def _generators(trainer: Any) -> list[Any]:
-    found = []
-    for loader in loaders_of(trainer):
-        batches = getattr(loader, "batch_sampler", None)
-        owners = (loader, batches, getattr(loader if batches is None else batches, "sampler", None))
-        found += [getattr(each, "generator", None) for each in owners]
+    owners = [owner for each in loaders_of(trainer) for owner in _with_samplers(each)]
+    found = [getattr(each, "generator", None) for each in owners]
     return [each for each in found if isinstance(each, sys.modules["torch"].Generator)]
 
 

@@ -239,13 +239,12 @@ def _begin_epoch(original: Any, loop: Any) -> None:
 
 
 def _begin_batches(original: Any, loop: Any, *args: Any, **kwargs: Any) -> None:
-    trainer, fetcher = loop.trainer, loop.trainer.fit_loop._data_fetcher
-    before = fetcher.combined_loader._iterator
+    trainer = loop.trainer
+    before = lightning_data.iterator_of(trainer)
     original(loop, *args, **kwargs)
     if trainer in _fits:
-        _fits[trainer].place.before_batches(
-            trainer, fetcher.combined_loader._iterator is not before
-        )
+        has_new_iterator = lightning_data.iterator_of(trainer) is not before
+        _fits[trainer].place.before_batches(trainer, has_new_iterator)
 
 
 def _validate(original: Any, loop: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The state of a rank's random numbers, as values that JSON can hold."""
+"""The state of a rank's random numbers. Its arrays may come back as lists."""
 
 from __future__ import annotations
 
@@ -9,11 +9,10 @@ from typing import Any, Sequence
 
 def read(device: Any, generators: Sequence[Any] = ()) -> dict[str, Any]:
     """`generators` are those of PyTorch that the script has made for itself."""
-    state = {name: get().tolist() for name, (get, _) in _of_torch(device, generators).items()}
+    state = {name: get() for name, (get, _) in _of_torch(device, generators).items()}
     state["python"] = random.getstate()
     if "numpy" in sys.modules:
-        kind, keys, *rest = sys.modules["numpy"].random.get_state()
-        state["numpy"] = [kind, keys.tolist(), *rest]
+        state["numpy"] = sys.modules["numpy"].random.get_state(legacy=False)
     return state
 
 
@@ -21,11 +20,11 @@ def restore(state: dict[str, Any], device: Any, generators: Sequence[Any] = ()) 
     torch = sys.modules["torch"]
     for name, (_, put) in _of_torch(device, generators).items():
         if name in state:
-            put(torch.tensor(state[name], dtype=torch.uint8, device="cpu"))
+            put(torch.as_tensor(state[name], dtype=torch.uint8, device="cpu"))
     version, keys, gauss = state["python"]
     random.setstate((version, tuple(keys), gauss))
     if "numpy" in state and "numpy" in sys.modules:
-        sys.modules["numpy"].random.set_state(tuple(state["numpy"]))
+        sys.modules["numpy"].random.set_state(state["numpy"])
 
 
 def _of_torch(device: Any, generators: Sequence[Any]) -> dict[str, tuple[Any, Any]]:

@@ -67,8 +67,6 @@ def choose(checkpoints: Checkpoints, named: str | None) -> tuple[str | None, sam
     # Rank 0's view counts, unless it has lost the volume on which another rank sees checkpoints.
     views = of_all_ranks(_View(checkpoints, named))
     view: _View = next((each for each in views if each.found), views[0])
-    if not view.found and named:
-        return named, same_run.Earlier()
 
     flaws: dict[str, list[str | None]] = {}
     for path in view.candidates:

@@ -16,17 +16,18 @@ from .ranks import of_all_ranks
 WORLD_SIZE = "world_size"
 MAX_NAMED, MAX_VALUE_LENGTH, MAX_DEPTH = 8, 60, 8
 
-# A script's own settings that don't decide its result: how long it runs, and what it is called.
-LENGTH_OR_NAME = re.compile(
+# A script's own settings that don't decide its result: its length, its name, and its evaluation.
+INCIDENTAL_NAMES = re.compile(
     r"(.*\.)?((max|min|num|n|total|train|training)_)*(epochs?|steps|iters?|iterations)"
     r"|(.*\.)?(max_time|t_max|(local|node|global)_rank|world_size)"
     r"|((args|cfg|config|hparams)\.)?(name|id|version|rank|tags?|notes?|comment|description)"
-    r"|(.*[._])?(run|exp|experiment|job|project|task)([._]?(name|id))?"
+    r"|(.*[._])?(run|exp|experiment|job|project)([._]?(name|id))?"
+    r"|(.*[._])?(task_name|(val|eval|test)[._](?!split|size|ratio|frac).*)"
 )
 # And those with one of these words: where it writes, what it reports, and what it runs on.
 INCIDENTAL_WORDS = frozenset(
     "dir dirpath folder root cache tmp save ckpt checkpoint checkpoints checkpointing resume "
-    "log logger logging wandb mlflow tensorboard verbose progress profiler val eval test "
+    "log logger logging wandb mlflow tensorboard verbose progress profiler "
     "timestamp date workers prefetch pin device devices gpus nodes host hostname addr port".split()
 )
 
@@ -103,7 +104,7 @@ def decisive(settings: Any) -> dict[str, Any]:
     return {
         name: value
         for name, value in flatten(settings).items()
-        if not LENGTH_OR_NAME.fullmatch(name.lower())
+        if not INCIDENTAL_NAMES.fullmatch(name.lower())
         and INCIDENTAL_WORDS.isdisjoint(re.split(r"[\W_]", name.lower()))
         and not str(value).startswith("/")
     }

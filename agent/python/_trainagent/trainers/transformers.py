@@ -141,6 +141,10 @@ class _Run:
             callbacks = self._trainer.callback_handler.callbacks
             transformers_resume.restore_callbacks(callbacks, state.stateful_callbacks)
             self._has_stopped_early = transformers_resume.has_lost_patience(callbacks)
+            # That evaluation was made at step 0, and another would count against the patience.
+            args = self._trainer.args
+            self._cleanup.callback(setattr, args, "eval_on_start", args.eval_on_start)
+            args.eval_on_start = False
         state.stateful_callbacks[resume.RECORD] = self._record
 
     def _wrap(self, name: str, wrapper: Callable[..., Any]) -> None:
