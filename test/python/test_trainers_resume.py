@@ -182,9 +182,10 @@ class OfTransformers(InFolder):
     def test_which_versions_go_together(self):
         plain, strict = "torch.load(file)", "torch.load(file, weights_only=True)"
         rows = {
-            "both old": (plain, (2, 1), True),
-            "an old transformers": (plain, (2, 6), False),
-            "an old PyTorch": (f"with safe_globals(): {strict}", (2, 5), False),
-            "both new": (f"with safe_globals(): {strict}", (2, 10), True),
+            "both old": (plain, False, (2, 1), True),
+            "an old transformers": (plain, False, (2, 6), False),
+            "an old PyTorch": (f"with safe_globals(): {strict}", False, (2, 5), False),
+            "which is refused outright": (f"with safe_globals(): {plain}", True, (2, 5), False),
+            "both new": (f"with safe_globals(): {strict}", True, (2, 10), True),
         }
-        self.check(transformers_resume.can_load_random_state, rows)
+        self.check(transformers_resume.can_load, rows)

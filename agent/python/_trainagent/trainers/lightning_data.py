@@ -60,6 +60,9 @@ class Place:
         """True if it has started the epoch's loader again, and skipped what had been trained on."""
         loop, fetcher = trainer.fit_loop.epoch_loop, trainer.fit_loop._data_fetcher
         done = loop.batch_progress.current.ready
+        if done:
+            # Before 2.5, Lightning has called the hooks that start the epoch a second time.
+            _restore(trainer, saved.get("save"))
         if done and loop._num_ready_batches_reached():
             # Left to itself, Lightning adds a batch to the epoch that has ended.
             fetcher.done, fetcher.batches = True, []

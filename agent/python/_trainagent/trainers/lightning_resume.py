@@ -84,6 +84,7 @@ def begin_fit(original: Any, connector: Any, own: Any = None, *args: Any, **kwar
     # Lightning restores the count, but not that it has already ended the run.
     if fit.earlier.path and any(each.wait_count >= max(1, most) for each, most in patience.items()):
         trainer.should_stop = True
+        resume.say_stopped_early()
 
 
 def gather_places(trainer: Any, repeats_validation: bool = False) -> None:
@@ -178,20 +179,25 @@ def _setup_data(original: Any, loop: Any) -> None:
     fit.check(same_run.flatten({**settings, "the batch size": _distinct(sizes)}))
     if RESUMES:
         lightning_data.warn_if_place_is_lost(trainer)
-    # Versions before 2.5 don't tell the stages of a restart apart.
-    if RESUMES and trainer.ckpt_path and hasattr(loop, "resumed_on_epoch_end"):
+    if RESUMES and trainer.ckpt_path and loop._combined_loader is not None:
         _mend_stage(loop)
 
 
 def _mend_stage(loop: Any) -> None:
     """Has the resumed run do what followed the save, and nothing that came before it."""
     epochs, batches = loop.epoch_progress.current, loop.epoch_loop.batch_progress
+    # Versions before 2.5 don't tell the stages of a restart apart, and repeat the last one.
+    knows_stages = hasattr(loop, "resumed_on_epoch_end")
     if epochs.processed == epochs.ready:
         # Under max_steps, Lightning would end that epoch a second time.
         loop._restarting = loop.epoch_loop.restarting = False
-    elif batches.total.completed < batches.total.processed and loop._data_fetcher is not None:
-        # After a save by steps, it would leave out a validation that is due.
-        if loop.epoch_loop._should_check_val_fx(loop._data_fetcher):
+        if not knows_stages:
+            epochs.completed = epochs.processed
+    elif batches.total.completed < batches.total.processed:
+        if not knows_stages:
+            batches.increment_completed()
+        # After a save by steps, Lightning would leave out a validation that is due.
+        elif loop.epoch_loop._should_check_val_fx(loop._data_fetcher):
             batches.increment_completed()
             loop.epoch_loop.val_loop.batch_progress.reset_on_run()
             rewind_validation(loop.epoch_loop)

@@ -90,6 +90,10 @@ def choose(checkpoints: Checkpoints, named: str | None) -> tuple[str | None, sam
     return None, same_run.Earlier()
 
 
+def say_stopped_early() -> None:
+    say("early stopping had ended that run, so it trains no further unless its patience is raised")
+
+
 class _View:
     """The checkpoints as one rank sees them, and the order in which to try them."""
 

@@ -71,10 +71,9 @@ class _Run:
         self._stop = Stop()
         self._extras: ExtraSaves | None = None
         self._cleanup = ExitStack()
-        self._checkpoint = checkpoint
+        self._first_checkpoint = self._checkpoint = checkpoint
         self._record = record
-        # Those of the current step, and whether early stopping had ended the run that is resumed.
-        self._batches: list[Any] = []
+        self._has_resumed = False
         self._has_stopped_early = False
         self._saved_step: int | None = None
         self._is_epoch_over = False
@@ -137,10 +136,14 @@ class _Run:
 
     def _take_over(self, state: Any) -> None:
         """The state has come from the checkpoint, if there is one, and goes into each new one."""
+        # With auto_find_batch_size the training may begin more than once.
+        self._has_resumed = False
         if RESUMES and self._checkpoint:
             callbacks = self._trainer.callback_handler.callbacks
             transformers_resume.restore_callbacks(callbacks, state.stateful_callbacks)
             self._has_stopped_early = transformers_resume.has_lost_patience(callbacks)
+            if self._has_stopped_early:
+                resume.say_stopped_early()
             # That evaluation was made at step 0, and another would count against the patience.
             args = self._trainer.args
             self._cleanup.callback(setattr, args, "eval_on_start", args.eval_on_start)
@@ -202,22 +205,26 @@ class _Run:
 
     def _after_resuming(self, original: Any, checkpoint: Any, *args: Any, **kwargs: Any) -> None:
         """Runs the evaluation that a stop cut short, with the random numbers that it had then."""
+        if self._has_resumed:
+            return
         original(checkpoint, *args, **kwargs)
-        trainer, self._checkpoint = self._trainer, checkpoint
+        trainer, self._checkpoint, self._has_resumed = self._trainer, checkpoint, True
         if _is_evaluation_due(trainer.args, trainer.state):
             metrics = trainer._evaluate(None, self._ignored_keys)
             if hasattr(trainer, "_determine_best_metric"):
                 trainer._determine_best_metric(metrics=metrics, trial=None)
-            if trainer.control.should_training_stop:
-                self._has_stopped_early = True
-                self._batches.clear()
+            self._has_stopped_early = trainer.control.should_training_stop
 
     def _get_batches(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         """Left to itself, a Trainer that resumes from its last step trains for one more."""
         state = self._trainer.state
         if state.global_step < state.max_steps and not self._has_stopped_early:
-            self._batches, *rest = original(*args, **kwargs)
-            return (self._batches, *rest)
+            batches = original(*args, **kwargs)
+            # The Trainer would do this next, but then train on even if the evaluation ends the run.
+            if self._first_checkpoint and not self._has_resumed:
+                self._trainer._load_rng_state(self._first_checkpoint)
+            if not self._has_stopped_early:
+                return batches
         self._trainer.control.should_training_stop = True
         return [], None
 

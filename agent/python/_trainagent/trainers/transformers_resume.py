@@ -116,6 +116,8 @@ def choose(trainer: Any, named: str | None) -> str | None:
             f"{path} has only the model, so the optimizer and the learning rate start afresh",
             "keep save_only_model off",
         )
+    if path:
+        _keep_epoch_when_skipping()
     if path and trainer.args.device.type == "cpu":
         _let_cpu_ranks_load()
     return path
@@ -155,10 +157,10 @@ def has_lost_patience(callbacks: list[Any]) -> bool:
     )
 
 
-def can_load_random_state(source: str, torch_version: tuple[int, ...]) -> bool:
-    """`source` is the Trainer's function. Only from 2.6 on can PyTorch be told to allow NumPy."""
+def can_load(source: str, refuses_old_torch: bool, torch_version: tuple[int, ...]) -> bool:
+    """`source` loads the random state, which holds NumPy's. PyTorch can allow that from 2.6 on."""
     if torch_version < (2, 6):
-        return "weights_only=True" not in source
+        return not refuses_old_torch and "weights_only=True" not in source
     return "safe_globals" in source or "weights_only=False" in source
 
 
@@ -174,12 +176,28 @@ def _warn_of_later_trouble(trainer: Any) -> None:
     except OSError:
         return
     version = tuple(int(each) for each in re.findall(r"\d+", torch.__version__)[:2])
-    if not can_load_random_state(source, version):
+    refuses_old_torch = hasattr(sys.modules["transformers.trainer"], "check_torch_load_is_safe")
+    if not can_load(source, refuses_old_torch, version):
         warn(
             f"transformers {transformers.__version__} can't load its own checkpoints with "
             f"PyTorch {torch.__version__}, so this job will fail when it resumes",
             "use PyTorch 2.6 or later" if version < (2, 6) else "use a later transformers",
         )
+
+
+@lru_cache
+def _keep_epoch_when_skipping() -> None:
+    """Version 4 sets the epoch on a loader that it then replaces, and so shuffles as in epoch 0."""
+    module: Any = sys.modules["transformers.trainer"]
+    original = module.skip_first_batches
+
+    def skip_first_batches(loader: Any, *args: Any, **kwargs: Any) -> Any:
+        rest = original(loader, *args, **kwargs)
+        if getattr(loader, "iteration", 0) and hasattr(rest, "set_epoch"):
+            rest.set_epoch(loader.iteration)
+        return rest
+
+    module.skip_first_batches = skip_first_batches
 
 
 @lru_cache
