@@ -35,7 +35,8 @@ class Runs(unittest.TestCase):
         self.enter_new_folder()
 
     def note(self, method, params):
-        self.notes.append(f"{params['text']} | {params['fix']}")
+        if method == "checkpoint-note":
+            self.notes.append(f"{params['text']} | {params['fix']}")
 
     def enter_new_folder(self):
         folder = self.stack.enter_context(tempfile.TemporaryDirectory())
