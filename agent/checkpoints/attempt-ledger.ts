@@ -119,13 +119,19 @@ export class AttemptLedger extends EventEmitter<{ news: []; refused: [Refusal] }
     this.others.set(nodeRank, page);
     if (page.first) this.trainingSince ??= performance.now();
     if (!this.options.channel.isLeader) this.emit("news");
-    else this.batch ??= setTimeout(() => this.flush(), BATCH_MS);
+    else this.flushSoon();
     if (hasNewWorld) this.checkWorlds();
     return null;
   }
 
+  /** A pod may die at any moment of a save, so the first news leaves at once. */
   private noteNews(): void {
     if (this.own.hasStepped) this.trainingSince ??= performance.now();
+    if (!this.batch) this.flush();
+    this.flushSoon();
+  }
+
+  private flushSoon(): void {
     this.batch ??= setTimeout(() => this.flush(), BATCH_MS);
   }
 

@@ -13,7 +13,7 @@ import { mergeHistories, newestWhole, NO_HISTORY, standing, type History } from 
 import { EMPTY_PAGE, keyOf, type Checkpoint, type Page } from "./page.ts";
 import { HISTORY, JOB_CHECKPOINTS } from "./ledger-messages.ts";
 import { Store } from "./store.ts";
-import { stepOver } from "./torn.ts";
+import { describeUnknown, stepOver } from "./torn.ts";
 
 const RENAME_MS = 10_000;
 
@@ -137,6 +137,8 @@ export class Ledger {
     this.attempt = undefined;
     this.history = this.historyWith(page, outcome.failure);
     await this.stepOverTorn(page.checkpoints, new Set(attempt.own.read().checkpoints.map(keyOf)));
+    for (const { path, state } of standing(page.checkpoints))
+      if (state === "open") this.log.warning(describeUnknown(path));
     // A job that has succeeded may be run again from the start.
     if (this.history.since !== null)
       this.store?.write(outcome.isSuccess ? null : { history: this.history, own: [] });

@@ -20,6 +20,12 @@ export interface TornOptions {
   needed: readonly string[];
 }
 
+export const describeUnknown = (checkpoint: string): string =>
+  withFix(
+    `the checkpoint ${checkpoint} may be torn: a node was lost while it saved`,
+    `if the script can't load it, ${MOVE_IT}`,
+  );
+
 /** Gives the warning for the log. Nothing is ever deleted. */
 export async function stepOver(torn: Checkpoint, options: TornOptions): Promise<string> {
   const who = torn.rank === null ? "a process" : `rank ${torn.rank}`;

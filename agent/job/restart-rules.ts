@@ -29,9 +29,7 @@ export function judgeRestart(
   const failure = comparable(cause, page);
   if (!failure) return {};
   const isRepeated =
-    history.failure?.step === failure.step &&
-    history.failure.error === failure.error &&
-    !mayBeFurther(page, history);
+    history.failure?.step === failure.step && history.failure.error === failure.error;
   const when = page.last ? `after step ${failure.step}` : "before its first step";
   return {
     obstacle: isRepeated ? `it has failed twice with the same error ${when}` : undefined,
@@ -41,7 +39,7 @@ export function judgeRestart(
 
 /** Undefined where the step is not known exactly, or the error may be another rank's doing. */
 function comparable(cause: FailedCause, page: Page): { step: number; error: string } | undefined {
-  if (isSecondary(cause) || cause.awaited) return undefined;
+  if (isSecondary(cause) || cause.awaited || page.first?.isCountedAnew) return undefined;
   const words = fingerprintOf(cause);
   if (page.last)
     return page.last.isFinal
@@ -51,12 +49,4 @@ function comparable(cause: FailedCause, page: Page): { step: number; error: stri
   const signature = findSignature(cause.signature);
   const mayPass = signature !== undefined && !signature.isGeneral;
   return page.isCounting && words && !mayPass ? { step: 0, error: words } : undefined;
-}
-
-/** A script that resumes in a way that is not seen has its steps counted from 1 each time. */
-function mayBeFurther({ first, checkpoints }: Page, history: History): boolean {
-  const isNew = (path: string): boolean => history.checkpoints.every((each) => each.path !== path);
-  return (
-    !first?.resumedFrom && checkpoints.some(({ path, state }) => state === "whole" && isNew(path))
-  );
 }

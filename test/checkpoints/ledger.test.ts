@@ -131,7 +131,7 @@ test("nodes that run the same training apart fail, and a sweep passes", async ()
 });
 
 test("a script's launch for one node fails with the advice of --intercept, which mends it", async () => {
-  const line = `torchrun --nnodes 1 --master_port $((MASTER_PORT + 9000 + NODE_RANK)) ${LOOP} --steps 5`;
+  const line = `torchrun --nnodes 1 --node_rank 0 --master_port $((MASTER_PORT + 9000 + NODE_RANK)) ${LOOP} --steps 5`;
   const cwd = folder({ "run.sh": `#!/bin/sh\n${line}\n` });
   const { codes, logs } = await run(["./run.sh"], cwd);
   expect(codes).toEqual([65, 65]);

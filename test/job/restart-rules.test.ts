@@ -19,7 +19,7 @@ const SECONDARY = having((each) => each.isSecondary);
 const UNSEEN = EMPTY_PAGE;
 const BEFORE = { ...EMPTY_PAGE, isCounting: true };
 const at = (step, isFinal = true, more = {}) => ({ ...BEFORE, last: { step, isFinal }, ...more });
-const SAVED = { checkpoints: [{ path: "/new", state: "whole" }] };
+const ANEW = { first: { isCountedAnew: true } };
 
 test.for([
   ["a sure error before the first step", [[SURE, BEFORE]], false],
@@ -36,7 +36,7 @@ test.for([
     ["a step that is a second old", [UNKNOWN, at(9, false)], undefined, true],
     ["another rank's fault", [SECONDARY, at(9)], undefined, true],
     ["an eviction", [{ kind: "stopped" }, at(9)], undefined, true],
-    ["a resume that was not seen", [UNKNOWN, at(9)], [UNKNOWN, at(9, true, SAVED)], true],
+    ["a resume that was not seen", [UNKNOWN, at(9)], [UNKNOWN, at(9, true, ANEW)], true],
     ["an unknown error before the first step", [UNKNOWN, BEFORE], undefined, false],
     ["an error that may pass before the first step", [PASSING, BEFORE], undefined, true],
     ["a kill before the first step", [KILLED, BEFORE], undefined, true],

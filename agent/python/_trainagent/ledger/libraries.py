@@ -119,6 +119,13 @@ def _trainer_save(trainer: Any, model: Any, trial: Any, *_: Any, **__: Any) -> s
     return saving(os.path.join(trainer._get_output_dir(trial=trial), name))
 
 
+def _trainer_rotates(*_: Any, **__: Any) -> None:
+    """Its save ends by deleting the older checkpoints, and a death there tears nothing new."""
+    save = saves.current()
+    if save and os.path.exists(os.path.join(save.path, "trainer_state.json")):
+        save.end_early()
+
+
 def _trainer_begins(_: Any, args: Any, state: Any, *__: Any, **___: Any) -> None:
     steps.follow(
         steps.Framework("transformers", lambda: state.global_step, lambda: state.max_steps)
@@ -181,6 +188,8 @@ WATCHERS: dict[str, Watcher] = {
     "accelerate.accelerator:Accelerator.save_state": _accelerate_save,
     "transformers.utils.hub:cached_file": _pretrained_load,
     "transformers.trainer:Trainer._save_checkpoint": _trainer_save,
+    "transformers.trainer:rotate_checkpoints": _trainer_rotates,
+    "transformers.trainer:Trainer._rotate_checkpoints": _trainer_rotates,
     "transformers.trainer_callback:CallbackHandler.on_train_begin": _trainer_begins,
     "transformers.trainer_callback:CallbackHandler.on_train_end": _framework_ends,
     "lightning.pytorch.trainer.trainer:Trainer.save_checkpoint": (

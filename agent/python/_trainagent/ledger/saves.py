@@ -55,6 +55,11 @@ class Save:
         if not self._holds:
             self.close("torn" if self._has_failed else "whole")
 
+    def end_early(self) -> None:
+        """It is whole although its call goes on, unless something else holds it."""
+        if len(self._holds) == 1:
+            self.hold().close("whole")
+
     def close(self, state: str) -> None:
         self.endedAt = progress.now_ms()
         self.state = state
