@@ -28,8 +28,11 @@ export function judgeRestart(
 
   const failure = comparable(cause, page);
   if (!failure) return {};
+  // A script that resumes in a way that is not seen has its steps counted from 1 each time.
   const isRepeated =
-    history.failure?.step === failure.step && history.failure.error === failure.error;
+    !page.first?.isCountedAnew &&
+    history.failure?.step === failure.step &&
+    history.failure.error === failure.error;
   const when = page.last ? `after step ${failure.step}` : "before its first step";
   return {
     obstacle: isRepeated ? `it has failed twice with the same error ${when}` : undefined,
@@ -39,7 +42,7 @@ export function judgeRestart(
 
 /** Undefined where the step is not known exactly, or the error may be another rank's doing. */
 function comparable(cause: FailedCause, page: Page): { step: number; error: string } | undefined {
-  if (isSecondary(cause) || cause.awaited || page.first?.isCountedAnew) return undefined;
+  if (isSecondary(cause) || cause.awaited) return undefined;
   const words = fingerprintOf(cause);
   if (page.last)
     return page.last.isFinal
