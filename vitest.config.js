@@ -22,9 +22,7 @@ const SLOW = [
 const WITH_PYTORCH = [
   "test/blame/{explain,told}.test.ts",
   "test/{checkpoints,stopping}/evictions.test.ts",
-  "test/checkpoints/{crashes,resuming}.test.ts",
-  "test/checkpoints/resuming.test.ts",
-  "test/checkpoints/ledger.test.ts",
+  "test/checkpoints/{crashes,ledger,resuming}.test.ts",
   "test/cluster-test/run.test.ts",
   "test/job/{chaos,faults,setups}.test.ts",
   "test/job/reports/loss.test.ts",

@@ -1,5 +1,6 @@
 // The ledger's messages. agent/python/_trainagent/ledger/checks.py is the hook's end.
 import * as v from "valibot";
+import { TRAINING_CHECKS } from "../checks/index.ts";
 import { hookProgress, MAX_PATH_LENGTH } from "../ranks/protocol.ts";
 import type { Method } from "../rpc/requests.ts";
 import { count, line, name } from "../rpc/schemas.ts";
@@ -8,8 +9,6 @@ import { page, world, type Checkpoint } from "./page.ts";
 
 export const MAX_TEXT_LENGTH = 1500;
 
-/** The checks that run while the job trains. --skip-check takes these names too. */
-export const TRAINING_CHECKS = ["resume", "same-run", "one-world"] as const;
 export type TrainingCheck = (typeof TRAINING_CHECKS)[number];
 
 function method<P, R = null>(name: string, params: v.GenericSchema<unknown, P>): Method<P, R> {

@@ -1,6 +1,5 @@
 import { reasonOf, usageError } from "../base/errors.ts";
 import { safeLines } from "../base/safe.ts";
-import { TRAINING_CHECKS } from "../checkpoints/ledger-messages.ts";
 import type { Settings } from "../settings/declaration.ts";
 import * as accelerator from "./accelerator.ts";
 import { skip, warn, type Check, type CheckInput, type Finding } from "./check.ts";
@@ -46,6 +45,9 @@ export const CHECKS: readonly Check[] = [
 
 /** The comparison of the nodes. It needs them all, so it is not in the table. */
 export const AGREEMENT = "agreement";
+
+/** The checks that the ledger runs when the training begins. */
+export const TRAINING_CHECKS = ["resume", "same-run", "one-world"] as const;
 
 /** The checks that only `doctor --cluster` runs. */
 export const CLUSTER_CHECKS = [

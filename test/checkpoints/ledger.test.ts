@@ -135,7 +135,7 @@ test("a script's launch for one node fails with the advice of --intercept, which
   const cwd = folder({ "run.sh": `#!/bin/sh\n${line}\n` });
   const { codes, logs } = await run(["./run.sh"], cwd);
   expect(codes).toEqual([65, 65]);
-  expect(logs[1]).toMatch(/check one-world failed.*\n  fix: add --intercept/);
+  expect(logs[1]).toMatch(/check one-world failed.*\n {2}fix: add --intercept/);
   expect((await run(["--intercept", "./run.sh"], cwd)).codes).toEqual([0, 0]);
 });
 
