@@ -179,6 +179,17 @@ class OfTransformers(InFolder):
         }
         self.check(why_unusable, rows)
 
+    def test_an_extra_save_comes_before_a_later_one_of_only_the_model(self):
+        files = ["_trainagent-saves/checkpoint-8/optimizer.pt", "checkpoint-10/model.bin"]
+        paths = [Path("out", each) for each in files]
+        for each in paths:
+            each.parent.mkdir(parents=True)
+            each.touch()
+        args = SimpleNamespace(output_dir="out")
+        trainer = SimpleNamespace(args=args, is_deepspeed_enabled=False, is_fsdp_enabled=False)
+        found = transformers_resume.Checkpoints(trainer).find()
+        self.assertEqual(found, [str(each.parent) for each in paths])
+
     def test_which_versions_go_together(self):
         plain, strict = "torch.load(file)", "torch.load(file, weights_only=True)"
         rows = {

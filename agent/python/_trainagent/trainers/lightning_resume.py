@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 from ..ledger import checks
 from . import lightning_data, resume, same_run
-from .agent import RESUMES, warn
+from .agent import RESUMES, SAVE_EVERY, warn
 from .lightning_checkpoints import Checkpoints, hyperparameters
 from .ranks import of_all_ranks
 
@@ -117,7 +117,11 @@ def _choose(trainer: Any, named: str | None) -> tuple[str | None, same_run.Earli
                 "give ModelCheckpoint a dirpath, or the logger a fixed id",
             )
     savers = trainer.checkpoint_callbacks
-    if savers and all(getattr(each, "save_weights_only", False) for each in savers):
+    if (
+        savers
+        and not SAVE_EVERY
+        and all(getattr(each, "save_weights_only", False) for each in savers)
+    ):
         warn(
             "with save_weights_only, the job can't resume after a failure",
             "turn it off",

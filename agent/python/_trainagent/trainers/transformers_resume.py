@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Any
 
 from . import files, resume, same_run
-from .agent import warn
+from .agent import SAVE_EVERY, warn
 from .extra.folder import saved_in
 from .peek import Unbuilt, peek
 
@@ -39,9 +39,10 @@ class Checkpoints(resume.Checkpoints):
         self._is_sharded = _is_sharded(trainer)
 
     def find(self) -> list[str]:
-        return sorted(
-            _checkpoints_in(self.folder) + saved_in(self.folder), key=_step_of, reverse=True
-        )
+        extra = saved_in(self.folder)
+        found = sorted(_checkpoints_in(self.folder) + extra, key=_step_of, reverse=True)
+        # An extra save is recent and has the optimizer, so it beats a later one of only the model.
+        return sorted(found, key=_has_only_model) if extra else found
 
     def why_unusable(self, path: str, is_whole: bool) -> str | None:
         names = os.listdir(path)
@@ -165,7 +166,7 @@ def can_load(source: str, refuses_old_torch: bool, torch_version: tuple[int, ...
 
 
 def _warn_of_later_trouble(trainer: Any) -> None:
-    if trainer.args.save_only_model:
+    if trainer.args.save_only_model and not SAVE_EVERY:
         effect = "fail" if _is_sharded(trainer) else "start its optimizer and learning rate afresh"
         warn(
             f"with save_only_model, a run that resumes after a failure will {effect}", "turn it off"
@@ -227,7 +228,8 @@ def _is_sharded(trainer: Any) -> bool:
 
 def _has_only_model(path: str) -> bool:
     """It goes by the files, since save_only_model may have changed since the save."""
-    return not _holds(os.listdir(path), f"{OPTIMIZER}|{SCHEDULER}|rng_state.*")
+    names = os.listdir(path) if os.path.isdir(path) else []
+    return not _holds(names, f"{OPTIMIZER}|{SCHEDULER}|rng_state.*")
 
 
 def _checkpoints_in(folder: str) -> list[str]:
