@@ -1,5 +1,8 @@
 export type Level = "info" | "warning" | "error";
 
+/** A wait for other nodes that is shorter than this is not logged. */
+export const QUIET_WAIT_MS = 3000;
+
 /** Where the agent's own lines go. */
 export type Log = Record<Level, (text: string) => void>;
 

@@ -4,7 +4,7 @@ import { safe } from "../base/safe.ts";
 import { formatDuration } from "../base/text.ts";
 import { describeGroup, keyFrames, nameRanks } from "../stalls/stacks.ts";
 import type { Category } from "./catalogue/signature.ts";
-import { isOnlyLogged, type Cause, type Failure } from "./cause.ts";
+import { isOnlyLogged, isSecondary, type Cause, type Failure } from "./cause.ts";
 import { MAX_LINE_LENGTH } from "./quote.ts";
 import { findSignature } from "./signatures.ts";
 
@@ -42,6 +42,12 @@ export function headline(cause: Cause): string {
   }
   if (cause.kind === "stopped") return `${node} was told to stop`;
   return `${node} was lost: ${cause.link === "closed" ? "its agent's link closed and did not come back" : "it went silent"}`;
+}
+
+/** Said when the stop begins. A rank with a secondary error is likely innocent, so it is not named. */
+export function reasonToStop(cause: Cause): string {
+  const isOpen = cause.kind === "failed" && !cause.awaited && isSecondary(cause);
+  return isOpen ? "a secondary failure; the first cause is not known yet" : headline(cause);
 }
 
 export function adviceFor(cause: Cause): { category?: Category; meaning?: string; fix?: string } {

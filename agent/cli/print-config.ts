@@ -71,6 +71,7 @@ async function planAndLog(configuration: Configuration, log: Log): Promise<Plan>
     );
   }
   const topology = findTopology(context, log);
+  if (topology.worldSizeReading) log.info(topology.worldSizeReading);
   const workFolder = await foreseeWorkFolder({ workDir: settings.workDir, env, topology }, disk);
   const planned = plan(context, topology, await probe(context), workFolder);
   logNotes(log, planned.notes);

@@ -17,6 +17,7 @@ import { plan, probe, readContext, type NodeContext, type Probed } from "../prep
 import { nodeFacts, runPreflight } from "../prepare/preflight.ts";
 import { claimShelter, inTime, removeWorkFolder } from "../prepare/work-folder.ts";
 import type { Topology } from "../topology/topology.ts";
+import { hasTwoReadings } from "../topology/world-size.ts";
 import { unlessStopped, type Agent } from "./agent.ts";
 import { Attempt, type Terms } from "./attempt.ts";
 import { PlanFiles } from "./files.ts";
@@ -99,6 +100,9 @@ export class Job {
     const probed = await unlessStopped(probe(context), this.agent.init);
     const planned = plan(context, this.topology, probed, this.workFolder);
     logOnce.info(introduce(planned, context.command.line !== undefined));
+    const { nodeCount, worldSizeReading } = this.topology;
+    if (worldSizeReading && hasTwoReadings(nodeCount, planned.processesPerNode.value))
+      logOnce.info(worldSizeReading);
     logNotes(logOnce, planned.notes);
     const input = await unlessStopped(runPreflight(context, planned, logOnce), this.agent.init);
     if (planned.intercepts && !context.settings.workDir)
@@ -177,7 +181,6 @@ export class Job {
     const verdict = cause && attempt.judge(cause);
     await agent.ledger.end({ isSuccess: !cause, failure: verdict?.failure ?? null });
     if (!cause) return record;
-    if (cause.kind !== "refused") logStop(record, torn, context.settings.saveOnStop.value, log);
 
     this.earnedRestarts = attempt.countEarnedRestarts(cause);
     if (terms.attempt - this.earnedRestarts < terms.policy.maxRestarts && verdict?.obstacle)
@@ -185,6 +188,7 @@ export class Job {
     log[attempt.isHarmless(cause) ? "info" : "error"](summarize(cause));
     // The termination message names the cause in either case.
     init.output.lastError = safeLines(summarize(cause));
+    if (cause.kind !== "refused") logStop(record, torn, context.settings.saveOnStop.value, log);
     if (restart && this.earnedRestarts > terms.earnedRestarts) {
       const healthy = formatDuration(healthyMs(attempt.noteStop(), cause));
       log.info(`training was healthy for ${healthy}, so the count of restarts begins again`);

@@ -97,7 +97,7 @@ export function lastErrorLine(text: string): string | undefined {
   return line?.replace(/^\[\w+\]:? ?/, "");
 }
 
-export function describeStop(stop: StopSummary, savesOnStop = false): string {
+export function describeStop(stop: StopSummary, advisesSaving = true): string {
   const { groups, unfinishedWrites, unconfirmedWrites } = stop;
   const hasKilled = groups.some(({ outcome }) => outcome === "killed");
   const hasNoSave =
@@ -109,7 +109,7 @@ export function describeStop(stop: StopSummary, savesOnStop = false): string {
       "don't resume from what is half written; --before-restart can move it aside",
     unconfirmedWrites.length > 0 && "check that no file is missing there before you resume from it",
     hasNoSave &&
-      !savesOnStop &&
+      advisesSaving &&
       "to save at a stop, handle SIGTERM in the script, or see --save-on-stop",
   ];
   return [

@@ -1,5 +1,5 @@
 import { AgentError, withFix } from "../base/errors.ts";
-import { info, warning, type Note } from "../base/log.ts";
+import { warning, type Note } from "../base/log.ts";
 import { byDefault, claim, describe, sourced, type Sourced } from "../base/sourced.ts";
 import type { Command } from "../launchers/command.ts";
 import type { Container } from "../probe/container.ts";
@@ -110,8 +110,6 @@ export function resolveTopology(input: TopologyInput): { topology: Topology; not
   if (resolver.problems.length > 0 || !nodeCount || !nodeRank || !masterAddr || !masterPort) {
     throw new AgentError(resolver.problems.join("\n"));
   }
-  const worldSize = explainWorldSize(pod, nodeCount);
-  if (worldSize !== undefined) resolver.notes.push(info(worldSize));
   const loneRank = isAlone && !settings.platform ? explainLoneRank(pod) : undefined;
   if (loneRank !== undefined) resolver.notes.push(warning(loneRank));
   resolver.notes.push(...(facts.warningsAt?.(nodeCount) ?? []).map(warning));
@@ -121,6 +119,7 @@ export function resolveTopology(input: TopologyInput): { topology: Topology; not
     platform,
     nodeRank,
     nodeCount,
+    worldSizeReading: explainWorldSize(pod, nodeCount),
     masterAddr,
     masterPort,
     processesPerNode,

@@ -4,6 +4,8 @@ export interface Topology {
   platform: Sourced<string>;
   nodeRank: Claim<number>;
   nodeCount: Claim<number>;
+  /** A sentence on how WORLD_SIZE was read, if it is set. */
+  worldSizeReading?: string;
   masterAddr: Claim<string>;
   /** Set after the barrier, if the command can't rely on DNS for that name. */
   masterIp?: string;

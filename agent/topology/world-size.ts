@@ -1,5 +1,5 @@
 // WORLD_SIZE counts pods on some platforms and processes on others.
-import { describe, type Sourced } from "../base/sourced.ts";
+import { describe, type Claim, type Sourced } from "../base/sourced.ts";
 import type { StatedJob } from "../launchers/launcher.ts";
 import type { Fact } from "./platform.ts";
 import type { Pod } from "./pod.ts";
@@ -45,4 +45,13 @@ export function explainWorldSize(pod: Pod, nodeCount: Sourced<number>): string |
   return nodeCount.source === nodesInWorld(pod)?.source
     ? `${seen} is read as processes, so the node count is ${describe(nodeCount)}`
     : `${seen} is not used, since the node count is ${describe(nodeCount)}`;
+}
+
+/** True if WORLD_SIZE gave the count, and its other reading would give a job as well, but another. */
+export function hasTwoReadings(nodeCount: Claim<number>, processesPerNode: number): boolean {
+  // A known platform's own meaning is not in doubt.
+  if (nodeCount.precedence === "platform" || processesPerNode === 1) return false;
+  return nodeCount.source === "WORLD_SIZE"
+    ? nodeCount.value % processesPerNode === 0
+    : nodeCount.source.startsWith("WORLD_SIZE=");
 }

@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { runAgent, start } from "../support/agent.ts";
+import { exitCodes, loopbackJob, runAgent, start } from "../support/agent.ts";
 import { fileWith, folder } from "../support/files.ts";
 
 const explain = async (args, env) => {
@@ -29,6 +29,23 @@ describe("print-config says", () => {
   ])("how it read %j", async ([env, sentence]) => {
     expect((await explain([], { ...job, ...env })).explanation.join()).toContain(sentence);
   });
+
+  test("each time limit as it would be typed", async () => {
+    const { stdout } = await runAgent(["print-config", "--peer-timeout=off"]);
+    for (const name of ["peer-timeout", "restart-reset", "save-every", "stall-timeout"])
+      expect(stdout).toMatch(new RegExp(`^${name} +off `, "m"));
+    expect(stdout).not.toMatch(/Infinity|\s\d+000\s/);
+  });
+});
+
+test.for([
+  [1, false],
+  [2, true],
+])("a run with %i processes a node says how it read WORLD_SIZE=2: %s", async ([count, isSaid]) => {
+  const { node } = await loopbackJob(2);
+  const nodes = [0, 1].map((rank) => node(rank, [`--processes-per-node=${count}`, "true"]));
+  expect(await exitCodes(nodes)).toEqual([0, 0]);
+  expect(nodes[0].output().includes("WORLD_SIZE=2 is read as nodes")).toBe(isSaid);
 });
 
 describe("a pod's saved environment", () => {

@@ -29,6 +29,9 @@ describe("a job of plain Python", () => {
     const { nodes, fault } = await runningJob(3, direct());
     fault(2, 42);
     await expectEnding(nodes, [202, 202, 42], /rank 2 exited with code 42/);
+    expect(nodes[0].output()).toMatch(
+      /first cause: .*\n.*what came of the stop:\n {2}ranks 0-1 .*\n$/,
+    );
   });
 
   test("restarts on all nodes, and finishes", async () => {

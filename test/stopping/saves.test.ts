@@ -30,10 +30,10 @@ async function jobOf(roles, options = [], { cwd = folder(), isAwaited = true } =
       nodes[rank].signal("SIGTERM");
       await nodes[1 - rank].printed("stopping: ");
     },
-    /** The lines about the stop, which must be the same on both nodes, and followed by the first cause. */
+    /** The lines about the stop, which must be the same on both nodes, and follow the first cause. */
     async said() {
       await exitCodes(nodes);
-      const pattern = /what came of the stop:\n((?: {2}.*\n)*).*first cause/;
+      const pattern = /first cause: .*\n(?: {2}.*\n)*.*what came of the stop:\n((?: {2}.*\n)*)/;
       return both(nodes.map((each) => pattern.exec(each.output())?.[1]));
     },
     report: (key, attempt = 0) =>

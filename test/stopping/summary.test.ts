@@ -39,7 +39,7 @@ test("a summary that is out of bounds is dropped, and its message is kept", () =
 test("--save-on-stop is advised only where it is not set", () => {
   const stop = summarizeStop([worker(0, "unhandled")]);
   expect(describeStop(stop)).toContain("--save-on-stop");
-  expect(describeStop(stop, true)).not.toContain("--save-on-stop");
+  expect(describeStop(stop, false)).not.toContain("--save-on-stop");
 });
 
 const FILE = "/work/out/checkpoint-6/unet/model.bin";

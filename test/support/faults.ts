@@ -30,11 +30,17 @@ export async function runningJob(nodeCount, args, { workers = 1, env = {}, files
   return { cwd, port: job.port, node, nodes, fault, finish };
 }
 
+/** The last first cause, which only the lines about the stop may follow. */
+export const finalCause = (log) =>
+  /(first cause: .*\n(?: {2}.*\n)*)(?:.*(?:what came of the stop:|an earlier stop left).*\n(?: {2}.*\n)*)*$/.exec(
+    log,
+  )?.[1];
+
 /** Every log ends with one and the same summary, which is given back. */
 export async function expectEnding(nodes, codes, pattern) {
   expect(await exitCodes(nodes)).toEqual(codes);
   const summaries = await Promise.all(
-    nodes.map(async ({ done }) => /first cause: .*\n( {2}.*\n)*$/.exec((await done).stderr)?.[0]),
+    nodes.map(async ({ done }) => finalCause((await done).stderr)),
   );
   expect(summaries[0]).toMatch(pattern);
   expect(summaries).toEqual(nodes.map(() => summaries[0]));
@@ -51,8 +57,10 @@ export async function expectOneSignalFromTwoStops(args, env) {
   fault(2, 42);
   await nodes[1].printed("^heard SIGTERM");
   fault(0, "[gloo] Connection closed by peer");
-  await nodes[1].printed("stopping: node 0");
+  await nodes[1].printed("stopping: a secondary failure");
   fs.rmSync(`${cwd}/slow-save-3`);
   await expectEnding(nodes, [202, 42], /rank 2 exited with code 42/);
+  for (const node of nodes)
+    expect(node.output()).not.toMatch(/\[trainagent\].*rank 0 (exited|raised)/);
   expect(nodes[1].output()).toContain("saved 3 after 1 SIGTERM");
 }

@@ -24,7 +24,7 @@ export class StopHistory {
 }
 
 export function logStop(
-  { stop }: AttemptResult,
+  { stop, cause }: AttemptResult,
   torn: TornFiles | undefined,
   savesOnStop: boolean,
   log: Log,
@@ -33,7 +33,9 @@ export function logStop(
     const isHarmed = stop.groups.some(
       ({ outcome }) => outcome === "failed" || outcome === "killed",
     );
-    log[isHarmed ? "warning" : "info"](describeStop(stop, savesOnStop));
+    // After a failure the ranks can't save together, and the first cause has the fix that matters.
+    const advisesSaving = cause?.kind === "stopped" && !savesOnStop;
+    log[isHarmed ? "warning" : "info"](describeStop(stop, advisesSaving));
   }
   if (torn) log.warning(describeTornFiles(torn));
 }

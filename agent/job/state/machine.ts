@@ -1,11 +1,11 @@
 // One attempt on one node, from go to its result. Events go in and effects come out: there is no
 // socket, timer or process in here, so that a simulation can try any order of events.
 import { EXIT } from "../../base/errors.ts";
-import type { Log } from "../../base/log.ts";
+import { QUIET_WAIT_MS, type Log } from "../../base/log.ts";
 import { plural } from "../../base/text.ts";
 import { blame, type Evidence } from "../../blame/blame.ts";
 import type { Cause, NodeIdentity } from "../../blame/cause.ts";
-import { headline } from "../../blame/wording.ts";
+import { reasonToStop } from "../../blame/wording.ts";
 import type { LinkEvent } from "../../peers/links.ts";
 import type { NodeSamples } from "../../stalls/samples.ts";
 import { mergeStops, type StopSummary } from "../../stopping/summary.ts";
@@ -82,7 +82,8 @@ export class AttemptMachine {
   private decidedAt = Infinity;
   private heartbeatAt: number;
   private lastSent = "";
-  private hasSaidWaiting = false;
+  /** When to say that this node is done and waits for others. It is said once. */
+  private sayWaitingAt = Infinity;
   /** On node 0: the nodes that have ended, each with what came of its grace. */
   private readonly stops = new Map<number, StopSummary | undefined>();
   private jobStop: StopSummary | undefined;
@@ -144,6 +145,7 @@ export class AttemptMachine {
         const { failure, survived, commonError, samples, stop } = event;
         this.stops.set(config.node.nodeRank, stop);
         this.ownExitCode = event.exitCode;
+        this.sayWaitingAt = reading.now + QUIET_WAIT_MS;
         const cause = blame(inOrder(failure, this.report.cause));
         return this.update({ stage: "ended", cause, survived, commonError, samples, stop });
       }
@@ -184,7 +186,8 @@ export class AttemptMachine {
   }
 
   private stopFor(cause: Cause, isOwn = false): void {
-    if (!hasReached(this.stage, "stopping")) this.effects.log.info(`stopping: ${headline(cause)}`);
+    if (!hasReached(this.stage, "stopping"))
+      this.effects.log.info(`stopping: ${reasonToStop(cause)}`);
     this.stop(cause, isOwn);
   }
 
@@ -212,8 +215,8 @@ export class AttemptMachine {
     } else this.watchLeader();
 
     if (jobState?.order !== "train") return;
-    if (this.stage === "ended" && jobState.nodes.ended > 0 && !this.hasSaidWaiting) {
-      this.hasSaidWaiting = true;
+    if (this.stage === "ended" && jobState.nodes.ended > 0 && reading.now >= this.sayWaitingAt) {
+      this.sayWaitingAt = Infinity;
       effects.log.info(`done here; waiting for ${plural(jobState.nodes.training, "other node")}`);
     }
   }

@@ -58,7 +58,8 @@ function isExplained({ cause, announced, pod }, { harms, isDeaf, isGone, hasPart
   const isSecondary = SECONDARY.test(cause) && !cause.includes("the evaluation has failed");
   if (hasPartition) return isSecondary || cause.startsWith("the job stalled");
   // Node 0 died before it could improve on its first guess.
-  if (isGone(0) && cause.startsWith(announced)) return isSecondary;
+  const isFirstGuess = cause.startsWith(announced) || announced?.startsWith("a secondary failure");
+  if (isGone(0) && isFirstGuess) return isSecondary;
   // Without the hook nobody can tell which rank a collective waited for.
   return isSecondary && !plan.hasHook && harms.some(({ name }) => name === "a frozen worker");
 }
