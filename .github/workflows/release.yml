@@ -18,8 +18,8 @@ jobs:
           - { arch: arm64, runner: ubuntu-24.04-arm }
     runs-on: ${{ matrix.runner }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-node@v4
+      - uses: actions/checkout@v7
+      - uses: actions/setup-node@v7
         with: { node-version: 24 }
       - name: Compare the tag with package.json
         if: github.ref_type == 'tag'
@@ -38,7 +38,7 @@ jobs:
       - name: Pack the npm tarball
         if: matrix.arch == 'x64'
         run: npm pack --pack-destination release
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with: { name: "${{ matrix.arch }}", path: release }
 
   draft:
@@ -48,7 +48,7 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with: { merge-multiple: true }
       - run: sha256sum trainagent* >SHA256SUMS
       - run: gh release create "$GITHUB_REF_NAME" --draft --generate-notes trainagent* SHA256SUMS
