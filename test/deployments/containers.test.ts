@@ -90,7 +90,7 @@ test("it reaps in silence on glibc 2.28, as nobody, with nothing writable but /d
     echo "reaped; $NODE_OPTIONS; $*"`;
   const container = (await podman()).start(
     ...["run", "--user=65534", "--read-only", "--read-only-tmpfs=false", "--cap-drop=all"],
-    ...["--shm-size=2g", "--env=NODE_OPTIONS=--no-such-option", "trainagent-examples"],
+    ...["--shm-size=2g", "--env=NODE_OPTIONS=--no-such-option", "trainagent-examples:0.2.0"],
     ...["--quiet", "sh", "-c", script, "sh", "--env-file", "absent"],
   );
 

@@ -11,4 +11,4 @@ exec docker run -it --rm --user=ma-user --shm-size=32g \
   --volume=/usr/local/Ascend/driver:/usr/local/Ascend/driver:ro \
   --volume=/usr/local/dcmi:/usr/local/dcmi:ro \
   --volume=/usr/local/bin/npu-smi:/usr/local/bin/npu-smi:ro \
-  trainagent-examples bash
+  trainagent-examples:0.2.0 bash

@@ -1,7 +1,7 @@
 # Two nodes on one machine, on CPU:  docker compose -f docker/examples/compose/compose.yaml up
 services:
   node-0: &node
-    image: trainagent-examples
+    image: trainagent-examples:0.2.0
     hostname: node-0 # a node's rank is its place in --hosts
     # In Compose `command:` gives the arguments; it is `entrypoint:` that would replace trainagent.
     command: ["--hosts=node-0,node-1", --fault-tolerant, --log-dir=/logs, train.py]

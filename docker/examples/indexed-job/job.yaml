@@ -34,7 +34,7 @@ spec:
       securityContext: { runAsUser: 1000, fsGroup: 1000 }
       containers:
         - name: train
-          image: trainagent-examples
+          image: trainagent-examples:0.2.0
           # Not `command:`, which would replace the image's entrypoint, trainagent.
           args:
             - --nodes=2 # as `completions`, which a pod can't see

@@ -32,12 +32,12 @@ spec:
       terminationGracePeriodSeconds: 40
       initContainers:
         - name: trainagent
-          image: trainagent-init
+          image: trainagent-init:0.2.0
           volumeMounts:
             - { name: trainagent, mountPath: /mnt/trainagent }
       containers:
         - name: train
-          image: vendor-image # yours, with PyTorch and train.py
+          image: vendor-image:1.0 # yours, with PyTorch and train.py
           command: [/opt/trainagent/bin/trainagent] # in the place of the image's entrypoint
           args:
             - --nodes=2

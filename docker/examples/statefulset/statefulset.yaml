@@ -26,7 +26,7 @@ spec:
       terminationGracePeriodSeconds: 40 # above the agent's --grace, which is 25 s
       containers:
         - name: train
-          image: trainagent-examples
+          image: trainagent-examples:0.2.0
           # Not `command:`, which would replace the image's entrypoint, trainagent.
           args:
             - --nodes=3 # as `replicas`, which a pod can't see

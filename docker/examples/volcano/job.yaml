@@ -29,7 +29,7 @@ spec:
           terminationGracePeriodSeconds: 40 # above the agent's --grace, which is 25 s
           containers:
             - name: train
-              image: trainagent-examples
+              image: trainagent-examples:0.2.0
               # Not `command:`, which would replace the image's entrypoint, trainagent.
               args:
                 - --fault-tolerant # restarts in place; also saves and resumes, if the script allows

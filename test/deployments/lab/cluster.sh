@@ -20,9 +20,9 @@ up() {
   ) </dev/null &>"$RUN/log/node.log" &
   await 60 on_node ctr version
   load_image localhost/pause
-  load_image localhost/trainagent-examples
-  load_image localhost/trainagent-init
-  load_image localhost/vendor-image
+  load_image localhost/trainagent-examples:0.2.0
+  load_image localhost/trainagent-init:0.2.0
+  load_image localhost/vendor-image:1.0
   await 180 kube get serviceaccount default
   await 180 kube wait --for=condition=Ready node/lab-node --timeout=5s
   await 60 on_node busybox nslookup kubernetes.default.svc.cluster.local

@@ -19,11 +19,11 @@ done
 build trainagent --build-arg NODE_IMAGE=localhost/node --file "$PROJECT/docker/Dockerfile" \
   --build-arg "NPM_CONFIG_REGISTRY=$(npm config get registry)" \
   --volume "$(npm config get cache):/npm-cache:O" "$PROJECT"
-build trainagent-examples --build-arg TRAINING_IMAGE=localhost/training "$PROJECT/docker/examples"
+build trainagent-examples:0.2.0 --build-arg TRAINING_IMAGE=localhost/training "$PROJECT/docker/examples"
 
-build trainagent-init --build-arg BASE_IMAGE=localhost/pause \
+build trainagent-init:0.2.0 --build-arg BASE_IMAGE=localhost/pause \
   --file "$PROJECT/docker/Dockerfile.init" "$PROJECT/docker"
-build vendor-image --target vendor --file "$HERE/config/Containerfile" \
+build vendor-image:1.0 --target vendor --file "$HERE/config/Containerfile" \
   --build-context "lab=$LAB" --build-context host=/usr/bin \
   --build-context "examples=$PROJECT/docker/examples" "$HERE/config"
 
