@@ -118,7 +118,8 @@ function describeAttempt(attempt: Attempt, index: number): string {
     cause?.meaning && `  likely meaning: ${cause.meaning}`,
     cause?.fix && `  fix: ${cause.fix}`,
     ...attempt.failedOnUnfinishedWrites.map((file) => `an earlier stop left ${file} half written`),
-    stop?.workers.length && describeStop(summarizeStop(stop.workers, stop)),
+    stop?.workers.length &&
+      describeStop(summarizeStop(stop.workers, stop), cause?.kind === "stopped"),
     missing.length > 0 &&
       `${missing.length > 1 ? "nodes" : "node"} ${formatRanges(missing)} left no report here`,
     secondsUntilNext !== null && `the next attempt began ${duration(secondsUntilNext)} later`,
