@@ -95,7 +95,7 @@ export class Trainers {
     if (this.stop === "awaited") {
       this.log.warning(
         withFix(
-          "no save came on the stop: the ranks ended before they had all reached a step's end and saved",
+          "the ranks have reported no save on the stop",
           "if a step, a validation or the save takes long, raise --grace",
         ),
       );

@@ -10,6 +10,7 @@ import { randomFrom } from "../support/random.ts";
 beforeEach((context) => needs(context, "workloads"));
 
 const KILLS = Number(process.env.KILLS ?? 1);
+const FAILED = "an extra save failed, and the training goes on: OSError";
 const LONG = { timeout: 180_000 * (KILLS + 2) };
 const FLAGS = ["--fault-tolerant", "--save-every=0.3s", "--restart-delay=0"];
 const env = { ...launcherEnv("workloads"), HF_HUB_OFFLINE: "1", HF_HUB_DISABLE_TELEMETRY: "1" };
@@ -17,6 +18,7 @@ const env = { ...launcherEnv("workloads"), HF_HUB_OFFLINE: "1", HF_HUB_DISABLE_T
 const script = (name, ...args) => [fixture(`checkpoints/${name}.py`), ...args.map(String)];
 const stepsOf = (node) => [...node.output().matchAll(/^step (\d+)$/gm)].map(([, n]) => Number(n));
 const namesIn = (...parts) => fs.readdirSync(parts.join("/")).sort();
+const withFailingSave = () => folder({ "fail-next-save": "" });
 const kill = (node) => process.kill(childrenOf(node.child.pid)[0], "SIGKILL");
 
 async function startJob(args, cwd) {
@@ -26,10 +28,10 @@ async function startJob(args, cwd) {
 }
 
 test("a killed Trainer ends with an undisturbed run's weights and checkpoints", LONG, async () => {
-  const steps = 40 * (KILLS + 1);
+  const steps = 60 * (KILLS + 1);
   const settings = { save_steps: steps / 2, eval_steps: 10, metric_for_best_model: "loss" };
   const train = script("with_trainer", steps, JSON.stringify(settings));
-  const [cwd, undisturbed] = [folder(), folder()];
+  const [cwd, undisturbed] = [withFailingSave(), folder()];
   const { nodes } = await startJob([...FLAGS, `--max-restarts=${KILLS}`, ...train], cwd);
   const random = randomFrom(Number(process.env.SEED ?? 1));
   for (let attempt = 0; attempt < KILLS; attempt++) {
@@ -40,6 +42,7 @@ test("a killed Trainer ends with an undisturbed run's weights and checkpoints", 
     kill(nodes[random(2)]);
   }
   expect(await exitCodes(nodes)).toEqual([0, 0]);
+  expect(nodes[0].output()).toContain(FAILED);
   expect(nodes[0].output()).toContain("resuming from out/_trainagent-saves/checkpoint-");
 
   const { nodes: plain } = await startJob(train, undisturbed);
@@ -56,25 +59,26 @@ test("a killed Trainer ends with an undisturbed run's weights and checkpoints", 
 });
 
 test("a killed Lightning job goes on from an extra save", LONG, async () => {
-  const cwd = folder();
-  const train = script("with_lightning", 30, '{"enable_checkpointing": false}');
+  const cwd = withFailingSave();
+  const train = script("with_lightning", 60, '{"enable_checkpointing": false}');
   const { nodes } = await startJob([...FLAGS, ...train], cwd);
   await nodes[0].printed("^saving$", 2);
   kill(nodes[1]);
   expect(await exitCodes(nodes)).toEqual([0, 0]);
+  expect(nodes[0].output()).toContain(FAILED);
   expect(nodes[0].output()).toMatch(/resuming from .*_trainagent-saves\/step=\d+\.ckpt/);
   expect(stepsOf(nodes[0]).filter((step) => step === 1)).toHaveLength(1);
   expect(namesIn(cwd, "checkpoints")).toEqual([]);
 });
 
 test("a loop like diffusers' outlives a full disk, a crash and an eviction", LONG, async () => {
-  const cwd = folder({ full: "" });
-  const train = script("like_diffusers", "--max_train_steps=130", "--checkpointing_steps=60");
+  const cwd = withFailingSave();
+  const train = script("like_diffusers", "--max_train_steps=205", "--checkpointing_steps=100");
   const { nodes, start } = await startJob([...FLAGS, ...train], cwd);
   const [first] = nodes;
   await first.printed("--fault-tolerant protects this accelerate loop");
-  await first.printed("an extra save failed, and the training goes on: OSError");
-  await first.printed("^saving$", 4);
+  await first.printed(FAILED);
+  await first.printed("^saving$", 2);
   kill(nodes[1]);
   await first.printed("protects this accelerate loop", 2);
   expect(first.output()).toContain("resuming from out/checkpoint-");
@@ -88,7 +92,7 @@ test("a loop like diffusers' outlives a full disk, a crash and an eviction", LON
   expect(since).toEqual(since.map((_, index) => since[0] + index));
   expect(first.output()).toContain("[trainagent] first cause: node 1 (box-1) was told to stop");
   expect(first.output().match(/error: /g)).toHaveLength(1);
-  expect(namesIn(cwd, "out")).toEqual(["checkpoint-120", "checkpoint-60"]);
+  expect(namesIn(cwd, "out")).toEqual(["checkpoint-100", "checkpoint-200"]);
 });
 
 test("a loop like no_trainer's saves on a stop, and resumes only as the same run", async () => {

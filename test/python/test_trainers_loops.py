@@ -26,7 +26,7 @@ def with_copy(args, listen):
     for step in range(1, 9):
         if isinstance(checkpointing_steps, int) and step % checkpointing_steps == 0:
             saves.append(step)
-    return saves + ["epoch"] * (args.checkpointing_steps == "epoch")
+    return saves + ["epoch"] * (checkpointing_steps == args.checkpointing_steps == "epoch")
 
 
 class Tensor:

@@ -78,12 +78,9 @@ def _run_stage(original: Any, trainer: Any) -> Any:
 
 
 def _save(original: Any, trainer: Any, filepath: Any, *args: Any, **kwargs: Any) -> Any:
-    if not _run:
-        return original(trainer, filepath, *args, **kwargs)
     began_at = monotonic()
-    with _run.stop.saving():
-        result = original(trainer, filepath, *args, **kwargs)
-    if _run.extras and not _run.extras.is_saving:
+    result = original(trainer, filepath, *args, **kwargs)
+    if _run and _run.extras and not _run.extras.is_saving:
         _run.extras.schedule.note_own(str(filepath), began_at)
     return result
 

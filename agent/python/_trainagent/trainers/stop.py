@@ -17,6 +17,7 @@ from typing import Any, Iterator, NoReturn
 
 from .. import KEY
 from ..connection import Connection
+from ..ledger.saves import in_progress
 from ..native import sleep, start_new_thread
 from .agent import SAVES_ON_STOP, say, tell
 
@@ -37,7 +38,7 @@ class Stop:
         self._position = 1
         self._furthest = 0
         self._signal: int | None = None
-        self._is_stopping = self._is_agreed = self._is_saving = False
+        self._is_stopping = self._is_agreed = False
         # While this is true, signals do what they would do without the hook.
         self._is_released = True
 
@@ -63,14 +64,6 @@ class Stop:
             self._put_back(replaced)
         # The training has ended before another save point.
         self._pass_signal_on()
-
-    @contextmanager
-    def saving(self) -> Iterator[None]:
-        self._is_saving = True
-        try:
-            yield
-        finally:
-            self._is_saving = False
 
     def is_due(self, step: int, point: int | None = None) -> bool:
         """Marks a save point, by default the step's next one. True if all ranks stop here."""
@@ -156,7 +149,7 @@ class Stop:
     def _release(self, is_overdue: bool = False) -> None:
         """There will be no save. With `is_overdue` Python may not have seen a signal yet."""
         has_no_handler = self._previous[signal.SIGTERM] == signal.SIG_DFL
-        while self._is_saving and (is_overdue or self._signal):
+        while in_progress() and (is_overdue or self._signal):
             sleep(POLL_SECONDS)
         if has_no_handler:
             # Python runs a handler only once its main thread is out of a collective, which may be

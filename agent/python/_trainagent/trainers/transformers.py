@@ -182,8 +182,7 @@ class _Run:
 
     def _save(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         began_at = monotonic()
-        with self._stop.saving():
-            result = original(*args, **kwargs)
+        result = original(*args, **kwargs)
         if self._extras and self._extras.is_saving:
             return result
         step = self._trainer.state.global_step

@@ -24,6 +24,7 @@ def wrap(module: Any) -> None:
     accelerator = module.Accelerator
     accelerator.prepare = _around(accelerator.prepare, _prepare)
     accelerator.save_state = _around(accelerator.save_state, _save_state)
+    watch(module, "Accelerator.load_state", _before_load)
     watch(module, "Accelerator.backward", _before_backward)
     watch(module, "Accelerator.end_training", _before_end)
 
@@ -59,6 +60,11 @@ def _save_state(original: Any, accelerator: Any, *args: Any, **kwargs: Any) -> A
     if not _loop or _loop.accelerator is not accelerator or path is None:
         return original(accelerator, *args, **kwargs)
     return _loop.save(str(path), lambda: original(accelerator, *args, **kwargs))
+
+
+def _before_load(*_: Any, **__: Any) -> None:
+    if _loop:
+        _loop.unloaded = None
 
 
 def _before_backward(accelerator: Any, *_: Any, **__: Any) -> None:

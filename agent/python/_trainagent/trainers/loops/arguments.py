@@ -67,8 +67,7 @@ class Arguments:
             own = int(own)
         elif type(own) is int:
             self._replace_attribute(asked)
-        # The `no_trainer` examples keep "epoch" in their copy too, but ask the arguments for it.
-        _replace_variable(own, _Interval(own if type(own) is int else NEVER, asked))
+        _replace_variable(own, _Interval(own, asked))
 
     def _replace_attribute(self, asked: Asked) -> None:
         """A property of the class leaves `vars(args)` plain, which scripts log and save."""
@@ -90,17 +89,29 @@ class Arguments:
 
 
 class _Interval(int):
+    """It can stand for None or "epoch" too, and then still equals that."""
+
+    _own: object
     _asked: Asked
 
-    def __new__(cls, value: int, asked: Asked) -> _Interval:
-        interval = super().__new__(cls, value)
-        interval._asked = asked
+    def __new__(cls, own: object, asked: Asked) -> _Interval:
+        interval = super().__new__(cls, own if type(own) is int else NEVER)
+        interval._own, interval._asked = own, asked
         return interval
+
+    def __eq__(self, other: object) -> bool:
+        return self._own == other
+
+    def __ne__(self, other: object) -> bool:
+        return self._own != other
+
+    def __hash__(self) -> int:
+        return hash(self._own)
 
     def __rmod__(self, step: int) -> int:
         if not isinstance(step, int):
             return NotImplemented
-        rest = step % int(self) if self != NEVER else 1
+        rest = step % int(self) if int(self) != NEVER else 1
         return 0 if self._asked(step, rest == 0) else rest
 
     def __reduce__(self) -> Any:
@@ -112,9 +123,7 @@ def _replace_variable(own: object, interval: _Interval) -> None:
     frame: Any = sys._getframe()
     while frame:
         code = frame.f_code
-        # Where the loop itself compares its copy with "epoch", that copy must stay.
-        asks_arguments = not isinstance(own, str) or INTERVAL in code.co_names
-        if INTERVAL in (*code.co_varnames, *code.co_cellvars) and asks_arguments:
+        if INTERVAL in (*code.co_varnames, *code.co_cellvars):
             _replace_local(frame, own, interval)
         elif type(own) is int and _is_same(frame.f_globals.get(INTERVAL), own):
             frame.f_globals[INTERVAL] = interval

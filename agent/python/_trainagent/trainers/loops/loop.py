@@ -61,6 +61,8 @@ class Loop:
         )
         folder = str(arguments.get("output_dir") or ".")
         self._checkpoints = Checkpoints(folder, self._ranks.is_first_of_node)
+        # The checkpoint that --auto-resume has chosen, until the script loads a state.
+        self.unloaded: str | None = None
         self._record: dict[str, Any] = {}
         self._stop = Stop()
         self._signals = ExitStack()
@@ -79,7 +81,9 @@ class Loop:
                 "its checkpoints are numbered by accelerate, and not by their step"
             )
         self._ranks.ask_first(self._checkpoints.tidy)
-        self._record = resuming.begin(self._checkpoints, self._arguments, self.accelerator)
+        self.unloaded, self._record = resuming.begin(
+            self._checkpoints, self._arguments, self.accelerator
+        )
         atexit.register(self._at_exit)
 
     def before_backward(self) -> None:
@@ -94,6 +98,7 @@ class Loop:
             return
         self._passes += 1
         if self._passes == 1:
+            resuming.warn_if_unloaded(self.unloaded)
             self._call = Call("trial")
             self._arguments.listen(self._on_question)
         elif self._stop.is_due(self._passes, END_OF_STEP):
@@ -111,8 +116,7 @@ class Loop:
             call.outcome = call.outcome._replace(path=path)
             call.is_claimed = is_forced and self._ranks.is_first and self._checkpoints.claim(path)
         try:
-            with self._stop.saving():
-                result = write()
+            result = write()
         except Exception as error:
             if not (call and is_forced and call.purpose == "extra"):
                 raise
