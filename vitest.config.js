@@ -14,7 +14,7 @@ const SLOW = [
   "test/release/release.test.ts",
   "test/rpc/flood.test.ts",
   "test/ship/install.test.ts",
-  "test/stalls/hangs.test.ts",
+  "test/stalls/{devices,hangs}.test.ts",
   "test/stopping/saves.test.ts",
 ];
 

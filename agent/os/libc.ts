@@ -16,6 +16,7 @@ const F_SETPIPE_SZ = 1031;
 const [F_SETFL, F_SETOWN, F_SETSIG, O_ASYNC] = [4, 8, 10, 0o20000];
 const [P_ALL, P_PID] = [0, 1];
 const [SOL_SOCKET, SO_PEERCRED] = [1, process.arch === "ppc64" ? 21 : 17];
+const [AF_NETLINK, SOCK_DGRAM, SOCK_NONBLOCK, NETLINK_SOCK_DIAG] = [16, 2, 0o4000, 4];
 const CLD_EXITED = 1;
 /** The same on every architecture. glibc has had a wrapper only since 2.36. */
 const SYS_PIDFD_OPEN = 434;
@@ -32,6 +33,8 @@ export interface Libc {
   pipe(): [read: number, write: number] | undefined;
   resizePipe(descriptor: number, bytes: number): void;
   openPid(pid: number): number | undefined;
+  /** A netlink socket, on which the kernel tells of all others. It never blocks. */
+  openSocketDiagnostics(): number | undefined;
   /** Who connected to that Unix socket. The pid is 0 for a process outside this PID namespace. */
   peerOf(descriptor: number): { pid: number; uid: number } | undefined;
   /** Makes `descriptor` stand for what `other` stands for. */
@@ -57,6 +60,7 @@ export function loadLibc(env: Env): Libc | undefined {
     const syscall = bind("long syscall(long, long, long)");
     const fcntl = bind("int fcntl(int, int, int)");
     const dup3 = bind("int dup3(int, int, int)");
+    const socket = bind("int socket(int, int, int)");
     const getsockopt = bind("int getsockopt(int, int, int, void *, void *)");
     const pipe = (): [number, number] | undefined => {
       const ends = new Int32Array(2);
@@ -87,6 +91,11 @@ export function loadLibc(env: Env): Libc | undefined {
       resizePipe: (descriptor, bytes) => void fcntl(descriptor, F_SETPIPE_SZ, bytes),
       openPid(pid) {
         const descriptor = syscall(SYS_PIDFD_OPEN, pid, 0);
+        return descriptor < 0 ? undefined : descriptor;
+      },
+      openSocketDiagnostics() {
+        const type = SOCK_DGRAM | SOCK_NONBLOCK | O_CLOEXEC;
+        const descriptor = socket(AF_NETLINK, type, NETLINK_SOCK_DIAG);
         return descriptor < 0 ? undefined : descriptor;
       },
       peerOf(descriptor) {

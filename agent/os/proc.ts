@@ -15,6 +15,7 @@ import type { Libc } from "./libc.ts";
 import { watchPid } from "./pidfd.ts";
 import type { OpenFile, Process, ProcessTable, Usage } from "./process-table.ts";
 import { ifKnown, readProc, UNKNOWN } from "./read-proc.ts";
+import { readTcpBytes } from "./tcp.ts";
 
 const PF_FORKNOEXEC = 0x40;
 /** How often an exit is looked for where there is no pidfd. */
@@ -99,6 +100,13 @@ class ProcEntry implements Process {
     });
   }
 
+  sockets(): number[] {
+    return (ifKnown(listNumbers(`${this.pid}/fd`)) ?? []).flatMap((descriptor) => {
+      const [, inode] = /^socket:\[(\d+)\]$/.exec(this.link(`fd/${descriptor}`) ?? "") ?? [];
+      return inode ? Number(inode) : [];
+    });
+  }
+
   isAlive(): boolean {
     const now = this.statNow();
     return now !== undefined && isLiving(now);
@@ -124,6 +132,8 @@ class ProcEntry implements Process {
       Number(new RegExp(`^${name}: (\\d+)`, "m").exec(io)?.[1] ?? 0);
     return {
       cpuMs: (this.statNow()?.cpuMs ?? 0) + Number(queuedNs) / 1e6,
+      mainThreadCpuMs:
+        (readStat(`${this.pid}/task/${this.pid}`)?.cpuMs ?? 0) + Number(queuedNs) / 1e6,
       writtenBytes: bytes(all, "wchar"),
       mainThreadBytes: bytes(main, "rchar") + bytes(main, "wchar"),
       networkBytes: sum(sent, ([, count]) => Number(count)),
@@ -227,6 +237,10 @@ export class ProcTable implements ProcessTable {
     /** The process whose descendants are listed. */
     private readonly top = process.pid,
   ) {}
+
+  tcpBytes(): Map<number, number> {
+    return readTcpBytes(this.libc);
+  }
 
   disown(group: readonly Process[]): void {
     for (const { id } of group) this.disowned.add(id);

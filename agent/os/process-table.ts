@@ -9,6 +9,8 @@ export interface ProcessTable {
   read(options?: { allowStale: boolean }): Process[];
   /** Calls back when the process has ended. Gives the function that cancels the call. */
   onExit(each: Process, call: () => void): () => void;
+  /** What each TCP connection in the agent's network has carried, by its socket's inode. */
+  tcpBytes(): Map<number, number>;
   /** Leaves these out from now on. */
   disown(group: readonly Process[]): void;
 }
@@ -30,6 +32,8 @@ export interface Process {
   fileOffset(descriptor: 1 | 2): number | undefined;
   /** The wanted files that it has open to write, but not to append. No file system is asked. */
   writtenFiles(isWanted: (path: string) => boolean): OpenFile[];
+  /** The inodes of the sockets that it has open. */
+  sockets(): number[];
   isAlive(): boolean;
   /** True on a CPU, or while it waits for one or for the disk. */
   isWorking(): boolean;
@@ -56,6 +60,7 @@ export interface OpenFile {
 export interface Usage {
   /** This includes its main thread's wait for a CPU, so that work shows on a crowded machine too. */
   cpuMs: number;
+  mainThreadCpuMs: number;
   writtenBytes: number;
   /** What its main thread has read and written. */
   mainThreadBytes: number;

@@ -12,6 +12,7 @@ export interface Work {
   /** It reads or writes, as in saving a checkpoint. */
   usesDisk: boolean;
   computes: boolean;
+  mainThreadComputes: boolean;
   /** The same for its descendants, such as a compiler or an evaluation script. */
   childComputes: boolean;
   childWrites: boolean;
@@ -39,6 +40,7 @@ export class WorkMeter {
         rate([process], "mainThreadBytes") >= MAIN_THREAD_BYTES ||
         rate([process], "writtenBytes") >= WRITTEN_BYTES,
       computes: rate([process], "cpuMs") >= CPU_MS,
+      mainThreadComputes: rate([process], "mainThreadCpuMs") >= CPU_MS,
       childComputes: rate(descendants, "cpuMs") >= CPU_MS,
       childWrites: rate(descendants, "writtenBytes") >= WRITTEN_BYTES,
       maySend: rate([process], "networkBytes") >= WRITTEN_BYTES,

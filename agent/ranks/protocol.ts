@@ -76,6 +76,11 @@ const report = v.object({
   activity,
   /** How often the main thread's stack has changed. */
   moves: count,
+  /**
+   * Set if the stack stands still, but its innermost line has been run again since the last report.
+   * `device`: the line may have waited for a device, which has then finished some work.
+   */
+  loop: v.nullable(v.picklist(["host", "device"])),
   /** These three count the samples since the last report. The profile has those that did not wait. */
   samples: count,
   waitingSamples: count,

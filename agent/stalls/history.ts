@@ -23,7 +23,7 @@ export class History {
   latest: HookReport | undefined;
   firstReportAt: number | undefined;
   advancedAt: number;
-  /** When it last advanced, or its stack changed. */
+  /** When it last advanced, made a step, or its stack changed. */
   movedAt: number;
   /** The last slice is still open. */
   private readonly slices: Slice[] = [];
@@ -38,7 +38,13 @@ export class History {
     // Entering init_process_group moves no counter, but is the start of a wait like any collective.
     if (hasAdvanced || (report.call !== null && report.call !== latest.call && !report.groups[0]))
       this.advancedAt = now;
-    if (hasAdvanced || report.moves !== latest.moves) this.movedAt = now;
+    // A step may enter no collective, as when they are all in a graph that is replayed.
+    if (
+      hasAdvanced ||
+      report.moves !== latest.moves ||
+      report.progress.step !== latest.progress.step
+    )
+      this.movedAt = now;
     this.latest = report;
     this.firstReportAt ??= now;
 

@@ -28,7 +28,7 @@ const PIPE_BYTES = 65_536;
 export class SampledProcess {
   readonly history: History;
   readonly meter = new WorkMeter();
-  /** When it last used the disk or its children did, which its stack does not show. */
+  /** When it last showed a sign of life that its stack does not show. */
   workedAt = 0;
   /** The descendant that it seems to wait for. */
   child: SampledProcess | undefined;

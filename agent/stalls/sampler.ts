@@ -8,8 +8,10 @@ import { groupBy } from "../base/lists.ts";
 import { REAL_CLOCK, Ticker } from "../base/ticker.ts";
 import { within } from "../base/waiting.ts";
 import { descendantsOf, type Process, type ProcessTable } from "../os/process-table.ts";
+import { TransferMeter } from "../os/transfer-meter.ts";
 import { holdersAmong, isConnected, type Member } from "../ranks/member.ts";
 import type { RankTable } from "../ranks/table.ts";
+import { isAtWork } from "./life.ts";
 import { SampledProcess } from "./sampled-process.ts";
 import { MAX_RANKS_PER_NODE, type NodeSamples } from "./samples.ts";
 
@@ -23,6 +25,7 @@ const MAX_SAMPLES_LENGTH = 80_000;
 export class Sampler extends EventEmitter<{ polled: [] }> {
   private readonly sampled = new WeakMap<Member, SampledProcess>();
   private readonly ticker = new Ticker(REAL_CLOCK, POLL_MS, () => this.poll());
+  private readonly network = new TransferMeter();
   private collectiveAt: number | undefined;
   private last: NodeSamples | undefined;
 
@@ -104,15 +107,17 @@ export class Sampler extends EventEmitter<{ polled: [] }> {
       if (isWholeJob && history.latest?.collectives)
         this.collectiveAt = Math.max(this.collectiveAt ?? 0, history.advancedAt);
     }
-    const standing = ranks.filter(
-      ({ history, isSilent }) =>
-        this.ticker.now() - history.movedAt >= STANDING_MS && (isSilent || !history.latest?.call),
-    );
+    const now = this.ticker.now();
+    const standing = ranks.filter(({ history }) => now - history.movedAt >= STANDING_MS);
     const tree = standing.length > 0 ? this.processes.read({ allowStale: true }) : [];
+    if (standing.length > 0) this.network.note(this.processes.tcpBytes(), now);
     for (const each of ranks) {
       void each.refresh();
       const process = standing.includes(each) && tree.find(({ pid }) => pid === each.member.pid);
-      if (process) this.lookCloser(each, process);
+      // This holds inside a collective too, which may be a large one on a slow network.
+      if (process && this.network.transfers([process, ...descendantsOf(process)]))
+        each.workedAt = now;
+      if (process && (each.isSilent || !each.history.latest?.call)) this.lookCloser(each, process);
       else each.child = undefined;
     }
   }
@@ -138,10 +143,8 @@ export class Sampler extends EventEmitter<{ polled: [] }> {
     const loaders = new Set(activity === "loading" ? children.map(([, each]) => each) : []);
     const others = descendantsOf(process).filter((each) => !loaders.has(each));
     const work = rank.meter.measure(process, others, now);
-    const isComputing = work.computes && (activity === "compiling" || activity === "delegating");
     const isLoading = busy.length > 0 && busy.every((each) => each.hasMovedWithin(STANDING_MS));
-    if (work.usesDisk || work.childComputes || work.childWrites || isComputing || isLoading)
-      rank.workedAt = now;
+    if (isLoading || isAtWork(work, rank.history.latest, rank.isSilent)) rank.workedAt = now;
   }
 }
 

@@ -12,6 +12,7 @@ test.for([
   ["a main thread that reads", 1, { mainThreadBytes: 4096 }, [], ["usesDisk"]],
   ["a save in another thread", 1, { writtenBytes: MEGABYTE }, [], ["usesDisk"]],
   ["a fifth of a core", 1, { cpuMs: 200 }, [], ["computes"]],
+  ["the same in the main thread", 1, { mainThreadCpuMs: 200 }, [], ["mainThreadComputes"]],
   ["the same work in ten seconds", 10, { cpuMs: 200 }, [], []],
   ["a short burst between two close looks", 0.01, { cpuMs: 10 }, [], []],
   ["an upload", 1, { networkBytes: MEGABYTE }, [], ["maySend"]],

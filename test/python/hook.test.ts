@@ -177,17 +177,6 @@ test.for([
   expect(await worker.done).toMatchObject({ code: 7, stdout: "", stderr: "" });
 });
 
-/** Stand-ins with the names and shapes that PyTorch's and torch_npu's sources have. */
-test.for([
-  ["nccl", "torch._C._distributed_c10d._dump_nccl_trace"],
-  ["hccl", "torch_npu._C._distributed_c10d._dump_hccl_trace"],
-])("the %s recorder shows a collective that all have entered", async ([backend, dump]) => {
-  const args = ["--stall-warning", "5s", "--processes-per-node", "2", "--launcher", "direct"];
-  const job = startAgent([...args, fixture("progress/device.py"), backend, dump]);
-  const [stall] = await job.printed("stalled for.* wait in .*\\n");
-  expect(stall).toMatch(/ranks 0-1 wait in all_reduce #57 at device.py:\d+; all have entered it/);
-});
-
 test("top shows the devices' use and memory, and redraws itself on a terminal", async (context) => {
   needs(context, "terminal");
   const cwd = folder({

@@ -1,3 +1,4 @@
+import os
 import pickle
 import sys
 from types import SimpleNamespace
@@ -27,8 +28,9 @@ def status(*groups):
     return {"pg_status": {str(at): dict(zip(keys, each)) for at, each in enumerate(groups)}}
 
 
-def entry(name, retired=False, state="scheduled"):
-    return {"profiling_name": name, "retired": retired, "state": state, "input_sizes": [[8, 2]]}
+def entry(number, name, retired=False, state="scheduled"):
+    known = {"pg_id": 0, "collective_seq_id": number, "p2p_seq_id": 0, "input_sizes": [[8, 2]]}
+    return {**known, "profiling_name": name, "retired": retired, "state": state}
 
 
 class WithPyTorch(TableTest):
@@ -100,6 +102,20 @@ class Counters(WithPyTorch):
         self.add_group("new", entered=1)
         self.assertEqual((self.at(3).has_left, self.at(3).total()), (False, 1))
 
+    def test_a_new_world_at_the_address_of_the_old_one_gives_its_own_rank(self):
+        for rank in range(20):
+            self.add_group("0").rank = lambda rank=rank: rank
+            self.assertEqual(self.at(rank).rank, rank)
+            self.destroy_groups()
+            self.world.pg_map.clear(), self.world.pg_group_ranks.clear()
+
+    def test_torch_npu_for_pytorch_2_0_has_its_groups_in_globals(self):
+        group = self.add_group("0", entered=5, backend="hccl")
+        tables = {f"_{name}": table for name, table in vars(self.world).items()}
+        module = SimpleNamespace(GroupMember=SimpleNamespace(WORLD=group), **tables)
+        sys.modules["torch.distributed.distributed_c10d"] = module
+        self.assertEqual((self.at(1).rank, self.at(1).total()), (2, 5))
+
     def test_a_group_that_refuses_is_read_through_its_backend(self):
         group = self.add_group("0")
         group._get_sequence_number_for_group = mock.Mock(side_effect=RuntimeError)
@@ -134,6 +150,7 @@ class Recorder(WithPyTorch):
         rows = {
             "all have completed": (status((5, 5)), False),
             "one group is behind": (status((5, 5), (3, 2)), True),
+            "a send after many collectives": (status((1, 57)), True),
             "numbers that come as text": (status(("10", "9")), True),
             "a recorder that is off": (status(), None),
             "one without a status": ({}, None),
@@ -150,6 +167,27 @@ class Recorder(WithPyTorch):
         self.record(status((1, 0)), "_dump_nccl_trace")
         self.assertIs(self.at(3).is_pending(), True)
 
+    def test_the_backend_that_pytorch_chose_is_asked(self):
+        group = self.add_group("0", entered=5, backend="undefined")
+        self.world.pg_backend_config = {group: "cpu:gloo,cuda:nccl"}
+        self.record(status((5, 4)), "_dump_nccl_trace")
+        self.assertEqual((self.at(1).is_on_device(), self.at(1).is_pending()), (True, True))
+
+    def test_a_recorder_without_a_watchdog_tells_nothing(self):
+        self.add_group("0", entered=5, backend="nccl")
+        self.record(status((-1, -1)), "_dump_nccl_trace")
+
+        def is_pending(name, value):
+            with mock.patch.dict(os.environ, {name: value}):
+                return self.at(1).is_pending()
+
+        rows = {
+            "a blocking wait": ("TORCH_NCCL_BLOCKING_WAIT", "1", None),
+            "by its old name": ("NCCL_BLOCKING_WAIT", "True", None),
+            "one that is off": ("TORCH_NCCL_BLOCKING_WAIT", "0", False),
+        }
+        self.check(is_pending, rows)
+
     def test_a_rank_that_has_left_is_not_asked(self):
         self.add_group("0", entered=5)
         self.record(status((5, 4)))
@@ -164,12 +202,18 @@ class Recorder(WithPyTorch):
             self.record({"entries": entries})
             return self.at(1).oldest_pending()
 
-        done = [entry("gloo:barrier", retired=True), entry("nccl:gather", state="completed")]
+        done = [entry(1, "gloo:barrier", retired=True), entry(2, "nccl:gather", state="completed")]
+        part = entry(3, "nccl:all_gather")
         rows = {
             "none": (done, None),
             "the first of two": (
-                [*done, entry("nccl:all_reduce"), entry("nccl:broadcast")],
+                [*done, entry(3, "nccl:all_reduce"), entry(4, "nccl:broadcast")],
                 {"name": "all_reduce", "sizes": "[8, 2]"},
+            ),
+            "no part of a finished batch": ([part, entry(3, "nccl:coalesced", True)], None),
+            "the first part of an open one": (
+                [part, entry(3, "nccl:coalesced")],
+                {"name": "all_gather", "sizes": "[8, 2]"},
             ),
         }
         self.check(oldest, rows)

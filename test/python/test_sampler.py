@@ -71,6 +71,12 @@ class Sampler(TableTest):
                 rank.play(story)
                 rank.collectives.is_pending.assert_not_called()
 
+    def test_no_sample_asks_the_recorder_of_a_device(self):
+        rank = Rank(is_pending=True)
+        rank.collectives.is_on_device = lambda: True
+        self.assertEqual(rank.play("train@0 data@0.1 all_reduce@0.2")["waitingSamples"], 1)
+        rank.collectives.is_pending.assert_not_called()
+
     def test_the_profile_counts_work_since_the_last_report(self):
         rank = Rank()
         report = rank.play("data@1 all_reduce@2 data@3 train@4")

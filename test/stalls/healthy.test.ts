@@ -1,5 +1,8 @@
 // Healthy jobs, which the hook must neither change nor accuse.
-import { beforeEach, expect, test } from "vitest";
+import { once } from "node:events";
+import net from "node:net";
+import { beforeEach, expect, onTestFinished, test } from "vitest";
+import { pause } from "../../agent/base/waiting.ts";
 import { exitCodes } from "../support/agent.ts";
 import { fixture, needs } from "../support/machine.ts";
 import { hookedJob, lineOf, TRAIN } from "../support/progress.ts";
@@ -39,6 +42,26 @@ test("a local launch before the job, and one beside it, are not its ranks", asyn
     "run.sh": `#!/bin/sh -e\n${local} prepare.py\n${local} side.py &\ntrainagent ${TRAIN} pauses 20\nkill $!; wait`,
   };
   const { nodes } = await hookedJob(["--stall-timeout", "10s", "./run.sh"], { files });
+  expect(await exitCodes(nodes)).toEqual([0, 0]);
+});
+
+test("a steady upload, and a loop of one line that computes, are no stall", async () => {
+  const script = `import socket, sys, time, torch, torch.distributed as dist
+dist.init_process_group("gloo"); dist.barrier()
+if dist.get_rank() == 0:
+    with socket.create_connection(("127.0.0.1", int(sys.argv[1]))) as link:
+        link.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 65536)
+        link.sendall(bytes(24 << 20))
+    x, end = torch.randn(400, 400), time.time() + 10
+    while time.time() < end: torch.linalg.eigvals(x)
+dist.barrier()`;
+  const store = net.createServer(async (link) => {
+    for await (const chunk of link) await pause(chunk.length / 2000);
+  });
+  onTestFinished(() => void store.close());
+  await once(store.listen(0, "127.0.0.1"), "listening");
+  const args = ["--stall-timeout", "5s", "train.py", `${store.address().port}`];
+  const { nodes } = await hookedJob(args, { files: { "train.py": script } });
   expect(await exitCodes(nodes)).toEqual([0, 0]);
 });
 

@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { History } from "../../agent/stalls/history.ts";
 import { AutoLimit } from "../../agent/stalls/limit.ts";
 
-const REPORT = { collectives: 1, moves: 0, call: null, groups: [["0@0", 1]] };
+const REPORT = { collectives: 1, moves: 0, call: null, groups: [["0@0", 1]], progress: {} };
 const SAMPLES = { samples: 10, waitingSamples: 0, profile: [] };
 
 /** A report a second. Each is given by what differs from the usual one. */
@@ -22,6 +22,7 @@ test.for([
   ["the same again", {}, [0, 0]],
   ["a collective", { collectives: 2 }, [1000, 1000]],
   ["another line", { moves: 1 }, [0, 1000]],
+  ["a step without a collective", { progress: { step: 1 } }, [0, 1000]],
   ["entering the rendezvous", { call: "init_process_group", groups: [] }, [1000, 0]],
   ["a call whose counter stands still", { call: "barrier" }, [0, 0]],
 ])("the last advance and move after %s", ([, report, expected]) => {

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import sys
+from _weakref import ref
 
 from .collector import without_gil
 from .native import __builtins__ as __builtins__
+from .native import variable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Callable
 
 # Each backend has a flight recorder of its own. Its function takes three flags: whether to give
 # the entries, their stacks, and only the active ones. RCCL on AMD and Hygon goes by the name nccl.
@@ -18,6 +20,8 @@ RECORDERS = {
     "nccl": ("torch._C._distributed_c10d", "_dump_nccl_trace"),
     "hccl": ("torch_npu._C._distributed_c10d", "_dump_hccl_trace"),
 }
+# These only enqueue a collective, and a watchdog thread later records that it has completed.
+ON_DEVICE = {"nccl", "hccl"}
 # A group's first collective may take this long to set up its communicator.
 FIRST_COLLECTIVE_SECONDS = 60
 MAX_GROUPS = 32
@@ -28,7 +32,7 @@ class Group:
         ranks = world.pg_group_ranks[group]
         # Disjoint groups can share a name, so the id has the first rank too.
         self.id = f"{name[:16]}@{min(ranks)}"
-        self.backends = [each for each in RECORDERS if each in str(world.pg_map[group][0])]
+        self.backends = _backends(world, group)
         self.entered = 0
         self.entered_at = 0.0
 
@@ -42,18 +46,18 @@ class Collectives:
         self.has_left = False
         self.advanced_at = 0.0
         self._groups: dict[str, Group] = {}
-        self._default_id: int | None = None
+        # A new group often gets the address of the one that was destroyed, so id() would not do.
+        self._default: Callable[[], Any] = lambda: None
 
     def update(self, now: float) -> None:
         world = _world()
         default = world and world.default_pg
         self.has_left = default is None and self.rank is not None
         if default is None:
-            self._default_id = None
             return
-        if id(default) != self._default_id:
+        if default is not self._default():
             self.rank, self.world_size = default.rank(), default.size()
-            self._default_id, self._groups = id(default), {}
+            self._default, self._groups = ref(default), {}
         for group, name in list(world.pg_names.items()):
             known = self._groups.get(name)
             if known is None:
@@ -71,6 +75,9 @@ class Collectives:
     def total(self) -> int:
         return sum(each.entered for each in self._groups.values())
 
+    def is_on_device(self) -> bool:
+        return not ON_DEVICE.isdisjoint(self._used_backends())
+
     def has_new_group(self, now: float) -> bool:
         """A group's first collective adds it to the recorder's status, which has no lock."""
         return any(
@@ -82,8 +89,9 @@ class Collectives:
         """Whether a collective was entered and has not completed. None if no recorder tells."""
         dumps = self._dump(with_entries=False)
         statuses = [each.get("pg_status", {}) for each in dumps]
+        # NCCL numbers sends apart from collectives, so a pending one may have the lower number.
         if any(
-            int(group["last_enqueued_collective"]) > int(group["last_completed_collective"])
+            int(group["last_enqueued_collective"]) != int(group["last_completed_collective"])
             for status in statuses
             for group in status.values()
         ):
@@ -93,16 +101,31 @@ class Collectives:
     def oldest_pending(self) -> dict[str, str] | None:
         """This takes tens of milliseconds and queries the device, so it is only for a stall."""
         for dump in self._dump(with_entries=True):
-            for entry in dump.get("entries", []):
-                # gloo's `state` is always "scheduled", so only `retired` tells.
-                if not entry["retired"] and entry["state"] != "completed":
+            entries = dump.get("entries", [])
+            # The parts of a coalesced batch are never retired. The entry that ends the batch is.
+            last_of = {_batch(entry): entry for entry in entries}
+            for entry in entries:
+                if _is_open(entry) and _is_open(last_of[_batch(entry)]):
                     name = entry["profiling_name"].split(":", 1)[-1]
                     return {"name": name[:60], "sizes": str(entry["input_sizes"])[1:-1][:60]}
         return None
 
     def _dump(self, with_entries: bool) -> list[dict[str, Any]]:
-        used = {name for each in self._groups.values() if each.entered for name in each.backends}
-        return [] if self.has_left else [_dump(name, with_entries) for name in used]
+        return (
+            [] if self.has_left else [_dump(name, with_entries) for name in self._used_backends()]
+        )
+
+    def _used_backends(self) -> set[str]:
+        return {name for each in self._groups.values() if each.entered for name in each.backends}
+
+
+class _OldWorld:
+    """torch_npu for PyTorch 2.0 brings a module of its own, which has the same in its globals."""
+
+    def __init__(self, module: Any) -> None:
+        self.default_pg = module.GroupMember.WORLD
+        self.pg_names, self.pg_map = module._pg_names, module._pg_map
+        self.pg_group_ranks = module._pg_group_ranks
 
 
 def has_default_group() -> bool:
@@ -110,7 +133,35 @@ def has_default_group() -> bool:
 
 
 def _world() -> Any:
-    return getattr(sys.modules.get("torch.distributed.distributed_c10d"), "_world", None)
+    module: Any = sys.modules.get("torch.distributed.distributed_c10d")
+    try:
+        return getattr(module, "_world", None) or _OldWorld(module)
+    except AttributeError:
+        return None
+
+
+def _backends(world: Any, group: Any) -> list[str]:
+    """Where the script names no backend, only the configuration has those that PyTorch chose."""
+    told = str(world.pg_map[group][0])
+    if told == "undefined":
+        told = world.pg_backend_config[group]
+    return [each for each in RECORDERS if each in told]
+
+
+def _batch(entry: dict[str, Any]) -> tuple[object, ...]:
+    return tuple(map(entry.get, ("pg_id", "collective_seq_id", "p2p_seq_id")))
+
+
+def _is_open(entry: dict[str, Any]) -> bool:
+    """gloo's `state` is always "scheduled", so there only `retired` tells."""
+    return not entry["retired"] and entry["state"] != "completed"
+
+
+def _has_watchdog(backend: str) -> bool:
+    """With a blocking wait there is none, and the recorder never learns of a completion."""
+    name = f"{backend.upper()}_BLOCKING_WAIT"
+    value = variable(f"TORCH_{name}") or variable(name)
+    return value.lower() not in ("1", "y", "yes", "t", "true")
 
 
 def _counter(group: Any) -> int:
@@ -119,13 +170,16 @@ def _counter(group: Any) -> int:
     except Exception:
         # The group refuses for a backend that PyTorch doesn't know, but the backend has the method.
         try:
-            return int(group._get_backend(group._device_types[0])._get_sequence_number_for_group())
+            backends = map(group._get_backend, group._device_types)
+            return max(int(each._get_sequence_number_for_group()) for each in backends)
         except Exception:
             return 0
 
 
 def _dump(backend: str, with_entries: bool) -> dict[str, Any]:
-    """Empty where the backend has no recorder, or an old one that takes no flags."""
+    """Empty where the backend has no recorder, an old one that takes no flags, or a stale one."""
+    if not _has_watchdog(backend):
+        return {}
     module, function = RECORDERS[backend]
     package, *attributes = module.split(".")
     try:

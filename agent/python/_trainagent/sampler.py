@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from . import stack
 from .collectives import Collectives
+from .collector import without_gil
 from .ledger import progress
+from .lines import Lines
 from .native import __builtins__ as __builtins__
+from .native import sleep
+from .pulse import Pulse
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,6 +24,8 @@ MOVE_SECONDS = 3
 STANDSTILL_SECONDS = 1
 # After this long, it is asked which.
 STALL_SECONDS = 8
+# To enqueue work on a device takes far less, so a call that lasts this long is a wait.
+LONG_CALL_SECONDS = 0.002
 MAX_POSITIONS = 64
 MAX_PLACES = 32
 # A longer stack keeps this many frames at each end.
@@ -33,6 +39,9 @@ class Sampler:
         self.position = stack.Position(())
         self._thread_id = thread_id
         self._positions: dict[Stack, stack.Position] = {}
+        self._lines = Lines(thread_id)
+        self._loop_pulse, self._call_pulse = Pulse(), Pulse()
+        self._may_loop_at: Stack | None = None
         self._stood_at: Stack | None = None
         self._strayed_at = -float(MOVE_SECONDS)
         self._moves = 0
@@ -95,6 +104,7 @@ class Sampler:
             "call": position.call,
             "activity": position.activity,
             "moves": self._moves,
+            "loop": self._loop(now),
             "samples": self._samples,
             "waitingSamples": self._waiting,
             "profile": list(self._profile.items()),
@@ -114,6 +124,17 @@ class Sampler:
         else:
             self._strayed_at = now
 
+    def _loop(self, now: float) -> str | None:
+        """Whether the line at which the thread stands has been run again since the last report."""
+        frames, pulse = self.position.stack, self._loop_pulse
+        has_looped = frames == self._may_loop_at and not pulse.is_unanswered()
+        stands = self._reads_collectives and self.still_for(now) >= STANDSTILL_SECONDS
+        self._may_loop_at = frames if stands and pulse.ask() else None
+        line = self._lines.innermost(frames) if has_looped else None
+        if not line or line.only_polls:
+            return None
+        return "device" if self.collectives.is_on_device() and not line.stays_on_host else "host"
+
     def _is_waiting(self, now: float) -> bool:
         collectives, position = self.collectives, self.position
         is_backward = position.activity == "backward"
@@ -121,6 +142,9 @@ class Sampler:
             self._outside_backward_at = now
         if position.call:
             return True
+        # A device's recorder learns of a completion only from the watchdog, up to a second later.
+        if collectives.is_on_device():
+            return self._waits_for_device()
         # A group's first send changes the recorder's status too, and no counter announces it.
         if not self._uses_point_to_point and not collectives.has_new_group(now):
             is_pending = collectives.is_pending()
@@ -128,3 +152,14 @@ class Sampler:
                 return is_pending
         # DDP computes and waits in the same frame. It waits once it has entered its all-reduce.
         return is_backward and collectives.advanced_at > self._outside_backward_at
+
+    def _waits_for_device(self) -> bool:
+        """The host runs ahead, and waits in whichever call next needs a result or a free queue."""
+        pulse = self._call_pulse
+        is_in_same_call = pulse.is_unanswered()
+        if self.position.activity not in (None, "backward") or not pulse.ask():
+            return False
+        if not is_in_same_call:
+            without_gil(sleep, LONG_CALL_SECONDS)
+        line = self._lines.innermost(self.position.stack) if pulse.is_unanswered() else None
+        return line is not None and not line.stays_on_host

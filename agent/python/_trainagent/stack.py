@@ -14,8 +14,8 @@ from .native import __builtins__ as __builtins__
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import TracebackType
-    from typing import Any
+    from types import CodeType, TracebackType
+    from typing import Any, Iterable
 
     # Function, file and line. A stack has its innermost frame first.
     Frame = tuple[str, str, int]
@@ -46,17 +46,20 @@ BACKWARD = ("backward", "_engine_run_backward")
 DELEGATING = ("/threading.py", "/concurrent/futures/", "/multiprocessing/pool.py")
 
 
-def of_thread(thread_id: int) -> Stack:
+def codes_of(thread_id: int) -> Iterable[tuple[CodeType, int | None]]:
+    """Each frame's code and line, innermost first. Read them all at once, with list()."""
     # The walk is one call into C, so the script can't run meanwhile. If it did, a frame that is
     # held here could be the last owner of its variables, and this thread would finalize them.
     innermost: Any = map(dict.get, starmap(_current_frames, [()]), [thread_id])
     walk = takewhile(bool, accumulate(chain(innermost, repeat("f_back")), getattr))
     reads: Any = map(attrgetter("f_code", "f_lineno"), walk)
     # On Python 3.11 a collection inside _current_frames() deadlocks (CPython gh-106883).
-    if sys.version_info[:2] == (3, 11):
-        reads = without_collector(reads)
+    return without_collector(reads) if sys.version_info[:2] == (3, 11) else reads
+
+
+def of_thread(thread_id: int) -> Stack:
     frames: list[Frame] = []
-    for code, line in list(reads)[:MAX_DEPTH]:
+    for code, line in list(codes_of(thread_id))[:MAX_DEPTH]:
         # The frames beyond this one are those of the parent that forked the process.
         if code.co_name == "_bootstrap" and code.co_filename.endswith("multiprocessing/process.py"):
             break

@@ -1,0 +1,48 @@
+"""Tells a call that has not returned from a loop whose samples all fall on one line.
+
+Python runs a pending call as soon as its main thread comes back to bytecode. The one used here is
+a C function that empties a set, so no tracer, profiler or signal handler takes part.
+"""
+
+from __future__ import annotations
+
+import sys
+
+from .native import __builtins__ as __builtins__
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class Pulse:
+    def __init__(self) -> None:
+        self._question: set[None] = set()
+        self._call: tuple[Any, ...] = ()
+
+    def ask(self) -> bool:
+        """False if there is no way to ask. The script must have ctypes, as PyTorch does."""
+        if self.is_unanswered():
+            return True
+        try:
+            add_pending_call, *arguments = self._call = self._call or self._bind()
+            self._question.add(None)
+            if add_pending_call(*arguments) == 0:
+                return True
+        except Exception:
+            pass
+        self._question.clear()
+        return False
+
+    def is_unanswered(self) -> bool:
+        return bool(self._question)
+
+    def _bind(self) -> tuple[Any, ...]:
+        ctypes = sys.modules["ctypes"]
+        api, question = ctypes.pythonapi, ctypes.py_object(self._question)
+        add_pending_call, clear, keep = (
+            api._FuncPtr((name, api)) for name in ("Py_AddPendingCall", "PySet_Clear", "Py_IncRef")
+        )
+        # A pending call owns no reference, and may outlast this object, as it does in a fork.
+        keep(question)
+        return add_pending_call, clear, question
