@@ -131,7 +131,9 @@ test.for([
     /usr/bin/mount -i -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 hung hung
     exec env "$@"`;
   const variables = Object.entries(env).map(([name, value]) => `${name}=${value}`);
-  const agent = [...variables, AGENT, "--probe-timeout=1s", ...args];
+  // The bundle's first line would look for Node on PATH, and hang before the agent has started.
+  const program = AGENT.endsWith(".cjs") ? [process.execPath, AGENT] : [AGENT];
+  const agent = [...variables, ...program, "--probe-timeout=1s", ...args];
   const run = start(["unshare", "--mount", "sh", "-ec", mount, "sh", ...agent]);
   await run.printed("hung/\\S+ did not answer within 1s");
   expect((await run.done).code).toBe(200);
