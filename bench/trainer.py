@@ -7,6 +7,7 @@ A sleep stands for the time that a device would compute, and frozen weights for 
 import os
 import sys
 import time
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -46,12 +47,13 @@ class Steps(TrainerCallback):  # type: ignore[misc]
         print(f"saved in {1000 * (time.monotonic() - self.stepped_at):.0f}", flush=True)
 
 
+# On CPU the Trainer ignores its own ddp_timeout.
+torch.distributed.init_process_group("gloo", timeout=timedelta(seconds=int(timeout)))
 arguments = TrainingArguments(
     folder,
     max_steps=10**6,
     save_steps=int(save_steps),
     save_total_limit=2,
-    ddp_timeout=int(timeout),
     use_cpu=True,
     ddp_backend="gloo",
     disable_tqdm=True,
