@@ -56,6 +56,11 @@ export class AttemptLedger extends EventEmitter<{ news: []; refused: [Refusal] }
         if (world) this.checkWorlds();
         return null;
       })
+      .on(messages.NEXT_STAGE, (line) => {
+        this.own.noteNextStage(line);
+        this.noteNews();
+        return null;
+      })
       .on(messages.CHECK_FAILED, (refusal) => this.refuse(refusal));
     if (channel.isLeader) channel.on(messages.NODE_PAGE, (each) => this.receive(each));
     else channel.on(messages.JOB_PAGE, (page) => this.receive({ nodeRank: 0, page }));

@@ -33,6 +33,8 @@ export const FIRST_STEP = method(
     progress: hookProgress,
   }),
 );
+/** A process with this command line has begun another training, such as the next fold. */
+export const NEXT_STAGE = method("next-stage", name);
 export const refusal = v.object({
   check: v.picklist(TRAINING_CHECKS),
   problem: line(MAX_TEXT_LENGTH),

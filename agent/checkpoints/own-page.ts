@@ -18,10 +18,21 @@ const MAX_SAVES = 1024;
 /** The pace is measured over this many readings, which come about once a second. */
 const PACE_READINGS = 60;
 
+/** It ends the line of a command that has trained more than once. The hook's checks.py reads it. */
+const STAGED = "+";
+
 type Last = NonNullable<Page["last"]>;
 
+interface NotedSave {
+  save: Save;
+  step: number;
+  member: Member;
+  line: string;
+}
+
 export class OwnPage {
-  private readonly saves = new Map<string, { save: Save; step: number; member: Member }>();
+  private readonly saves = new Map<string, NotedSave>();
+  private readonly stagedLines = new Set<string>();
   private readonly lasts = new Map<Member, Last>();
   private readings: Last[] = [];
   private worlds: World[] = [];
@@ -38,11 +49,19 @@ export class OwnPage {
 
   /** A script may train several times, one launch after the other. */
   noteFirstStep(start: Start, world: World | null): void {
+    const hasEndedWell = ({ end, raised }: Member): boolean => !!end && !end.status && !raised;
+    const before = [...this.lasts.keys()];
+    if (start.line === this.line && before.some(hasEndedWell)) this.noteNextStage(start.line);
     this.first ??= start;
     this.line = start.line;
     if (world) this.worlds = [...this.worlds, world].slice(-MAX_WORLDS);
     for (const member of this.lasts.keys()) if (member.end) this.lasts.delete(member);
     if (this.lasts.size === 0) this.readings = [];
+  }
+
+  /** Such a command may skip the stages that it has finished, and rightly begin the next from scratch. */
+  noteNextStage(line: string): void {
+    if (line === this.line) this.stagedLines.add(line);
   }
 
   /** True if a save has begun or changed. */
@@ -91,7 +110,7 @@ export class OwnPage {
     if (known && known.save.version >= save.version) return false;
     const step = known?.step ?? save.step ?? this.last()?.step;
     if (step === undefined || !this.first || save.beganAt < this.first.at) return false;
-    this.saves.set(key, { save, step, member });
+    this.saves.set(key, { save, step, member, line: known?.line ?? this.line });
     const [oldest = key] = this.saves.keys();
     if (this.saves.size > MAX_SAVES) this.saves.delete(oldest);
     return true;
@@ -103,13 +122,14 @@ export class OwnPage {
       [member.pid, step, save.path].join(" "),
     );
     const parts = tries.flatMap((alike): Checkpoint[] => {
-      const { save, step, member } = alike.at(-1) ?? alike[0];
+      const { save, step, member, line } = alike.at(-1) ?? alike[0];
       if (save.state === "gone") return [];
       const hasDied = save.state === "open" && (this.isClosed || member.end !== undefined);
       const { beganAt, endedAt } = save;
       const path = safe(unitOf(save.path, step), MAX_PATH_LENGTH);
       const state = hasDied ? "torn" : save.state;
-      return [{ path, step, state, rank: member.rank, beganAt, endedAt, line: this.line }];
+      const marked = this.stagedLines.has(line) ? line + STAGED : line;
+      return [{ path, step, state, rank: member.rank, beganAt, endedAt, line: marked }];
     });
     return mergeParts(parts);
   }

@@ -2,9 +2,10 @@
 import { lstat, readdir, rename } from "node:fs/promises";
 import path from "node:path";
 import { reasonOf, withFix } from "../base/errors.ts";
-import { greatest } from "../base/lists.ts";
+import { greatest, least } from "../base/lists.ts";
 import { standing } from "./history.ts";
 import type { Checkpoint } from "./page.ts";
+import { namesStep } from "./units.ts";
 
 /** Some file systems keep their times to two seconds. */
 const MTIME_SLACK_MS = 2000;
@@ -33,12 +34,12 @@ export async function stepOver(torn: Checkpoint, options: TornOptions): Promise<
   const problem = `the checkpoint ${torn.path} is torn: ${how}`;
   if (!options.isAutoResumed) return withFix(problem, `${MOVE_IT}; --auto-resume does that`);
   if (!options.mayRename) return problem;
-  const modifiedAt = await lastChange(torn.path);
+  const changes = await timesOfChange(torn.path);
   // Another node has moved it, or the save died before it wrote anything there.
-  if (modifiedAt === undefined) return problem;
-  if (modifiedAt < torn.beganAt - MTIME_SLACK_MS)
+  if (changes.length === 0) return problem;
+  if (greatest(changes) < torn.beganAt - MTIME_SLACK_MS)
     return `${who} died while it saved ${torn.path}, which is still as it was before that save`;
-  const obstacle = await findObstacle(torn, options);
+  const obstacle = await findObstacle(torn, least(changes), options);
   if (obstacle)
     return withFix(`${problem}; it is left in place, since ${obstacle.reason}`, obstacle.fix);
   try {
@@ -53,12 +54,15 @@ export async function stepOver(torn: Checkpoint, options: TornOptions): Promise<
 
 async function findObstacle(
   torn: Checkpoint,
+  oldestChange: number,
   { known, needed }: TornOptions,
 ): Promise<{ reason: string; fix: string } | undefined> {
   const whole = known.filter(({ state }) => state === "whole");
   const isFolder = (await lstat(torn.path).catch(() => undefined))?.isDirectory();
   const isInside = (each: string): boolean => `${each}/`.startsWith(`${torn.path}/`);
-  if (isFolder && [...needed, ...whole.map((each) => each.path)].some(isInside))
+  // A fine-tuning may save below the checkpoint that it began from.
+  const isOlder = oldestChange < torn.beganAt - MTIME_SLACK_MS && !namesStep(torn.path, torn.step);
+  if (isFolder && (isOlder || [...needed, ...whole.map((each) => each.path)].some(isInside)))
     return { reason: "that folder holds more than this save", fix: "move its newest files aside" };
 
   const others = standing(known).filter((each) => whole.includes(each));
@@ -73,14 +77,14 @@ async function findObstacle(
 const exists = (file: string): Promise<boolean> => lstat(file).then(Boolean, () => false);
 
 /** A folder's own time does not change when a file in it is written again. */
-async function lastChange(place: string): Promise<number | undefined> {
+async function timesOfChange(place: string): Promise<number[]> {
   const names = await readdir(place).catch(() => []);
   const times: number[] = [];
   for (const each of [place, ...names.map((name) => path.join(place, name))]) {
     const stats = await lstat(each).catch(() => undefined);
     if (stats) times.push(stats.mtimeMs);
   }
-  return times.length > 0 ? greatest(times) : undefined;
+  return times;
 }
 
 async function freeName(place: string): Promise<string> {

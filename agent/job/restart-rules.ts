@@ -32,12 +32,18 @@ export function judgeRestart(
   const isRepeated =
     !page.first?.isCountedAnew &&
     history.failure?.step === failure.step &&
-    history.failure.error === failure.error;
+    history.failure.error === failure.error &&
+    !hasGotPast(history.failure, history);
   const when = page.last ? `after step ${failure.step}` : "before its first step";
   return {
     obstacle: isRepeated ? `it has failed twice with the same error ${when}` : undefined,
     failure: { ...failure, at: now },
   };
+}
+
+/** Attempts that ended in another way, as by an eviction, may lie between the two failures. */
+function hasGotPast(failure: { step: number; at: number }, { checkpoints }: History): boolean {
+  return checkpoints.some(({ step, beganAt }) => step > failure.step && beganAt > failure.at);
 }
 
 /** Undefined where the step is not known exactly, or the error may be another rank's doing. */

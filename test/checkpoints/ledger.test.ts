@@ -161,3 +161,16 @@ test.for(["", "1"])(
     if (!COMPILES_OPTIMIZER) expect(report.lastStep).toBe(6);
   },
 );
+
+test.for([
+  ["folds", 60],
+  ["warm_up", 63],
+  ["by_numpy", 30],
+  ["dump", 30],
+  ["gan", 30],
+])("a healthy script is restarted, and its steps are counted: %s", async ([shape, lastStep]) => {
+  const cwd = folder();
+  const args = [...FLAGS, fixture("checkpoints/shapes.py"), shape];
+  const { code } = await runAgent(args, { cwd, env: launcherEnv("workloads") });
+  expect([code, reportOf(cwd, 0, 1).lastStep]).toEqual([0, lastStep]);
+});

@@ -59,6 +59,20 @@ test.for([
 ])("%s", ([, saves, isClosed, expected]) => expect(pageOf(saves, { isClosed })).toEqual(expected));
 
 test.for([
+  ["another command line", "b", 0, "a"],
+  ["the same one after it has ended well", "a", 0, "a+"],
+  ["the same one after it has failed", "a", 1, "a"],
+])("a checkpoint's line when the attempt goes on with %s", ([, line, status, expected]) => {
+  const own = new OwnPage();
+  const member = { pid: 7, rank: 0, end: { status } };
+  own.noteFirstStep({ step: 1, at: 100, line: "a" }, null);
+  const saves = [{ ...WHOLE, id: 0, path: "/out/a.pt", step: 5, beganAt: 200 }];
+  own.note(member, { step: 5, steppedAt: 150, saves }, true);
+  own.noteFirstStep({ step: 1, at: 300, line }, null);
+  expect(own.read().checkpoints[0].line).toBe(expected);
+});
+
+test.for([
   ["whole", "whole", "whole"],
   ["whole", "open", "open"],
   ["open", "torn", "torn"],

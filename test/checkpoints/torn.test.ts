@@ -32,6 +32,15 @@ test.for([
   }),
 );
 
+test("a pretrained checkpoint is not renamed for a torn save below it", async () => {
+  const root = folder({ "checkpoint-500/weights": "", "checkpoint-500/tuned/last.pt": "" });
+  const path = `${root}/checkpoint-500`;
+  fs.utimesSync(`${path}/weights`, 0, 0);
+  const torn = { path, step: 20, state: "torn", rank: 0, beganAt: Date.now(), endedAt: null };
+  const options = { known: [torn], mayRename: true, isAutoResumed: true, needed: [] };
+  expect(await stepOver(torn, options)).toContain("holds more");
+});
+
 test.for([
   ["without --auto-resume", { isAutoResumed: false }, "--auto-resume does that"],
   ["on a node that wrote no part of it", { mayRename: false }, "is torn"],

@@ -51,3 +51,12 @@ test.for([
   });
   expect(restarts).toEqual([...Array(attempts.length - 1).fill(true), isRestarted]);
 });
+
+test.for([
+  ["before the first failure", 50, false],
+  ["since the first failure", 200, true],
+])("one error at two starts, with a checkpoint from %s", ([, beganAt, isRestarted]) => {
+  const { failure } = judgeRestart(UNKNOWN, BEFORE, NO_HISTORY, 100);
+  const history = { ...NO_HISTORY, failure, checkpoints: [{ step: 900, beganAt }] };
+  expect(judgeRestart(UNKNOWN, BEFORE, history, 300).obstacle === undefined).toBe(isRestarted);
+});

@@ -161,7 +161,8 @@ def _lightning_total(trainer: Any) -> int | None:
 
 def _deepspeed_steps(engine: Any, *_: Any, **__: Any) -> None:
     """A Trainer that runs the engine has the number that its checkpoints go by."""
-    if not steps.framework or steps.framework.finished_steps() is None:
+    followed = steps.framework
+    if not followed or followed.name == "deepspeed" or followed.finished_steps() is None:
         own = ref(engine)
         steps.follow(steps.Framework("deepspeed", lambda: getattr(own(), "global_steps", None)))
 
@@ -178,6 +179,7 @@ WATCHERS: dict[str, Watcher] = {
         filename, is_part=True
     ),
     "safetensors.torch:load_file": lambda filename, *_, **__: loads.note(filename),
+    "torch.nn.modules.module:Module.load_state_dict": loads.note_weights,
     f"{DCP}.state_dict_saver:_save_state_dict": (
         lambda state_dict, storage_writer, *_, **__: saving(storage_writer.path)
     ),

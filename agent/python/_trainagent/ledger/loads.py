@@ -1,10 +1,9 @@
-"""What this process has loaded before its first step."""
+"""What this process has loaded at its start."""
 
 from __future__ import annotations
 
 import os
 
-from . import progress
 from .saves import path_of
 
 TYPE_CHECKING = False
@@ -16,11 +15,27 @@ MAX_LOADS = 1000
 
 # None stands for a load of which nothing is known, such as one from a buffer in memory.
 _paths: dict[str | None, None] = {}
+# True until the check `resume` has been decided.
+is_noting = True
+_has_unused_load = False
 
 
 def note(source: object) -> None:
-    if not progress.latest:
+    global _has_unused_load
+    if is_noting:
         _paths[path_of(source) if len(_paths) < MAX_LOADS else None] = None
+        _has_unused_load = True
+
+
+def note_weights(*_: Any, assign: bool = False, **__: Any) -> None:
+    """Weights that follow no load were read in a way that is not seen, as by NumPy.
+
+    from_pretrained assigns them one by one.
+    """
+    global _has_unused_load
+    if not _has_unused_load and not assign:
+        note(None)
+    _has_unused_load = False
 
 
 def loaded_among(checkpoints: list[dict[str, Any]]) -> dict[str, Any] | None:
@@ -39,6 +54,6 @@ def may_have_resumed(since_ms: int | None) -> bool:
         try:
             if path is None or 1000 * os.stat(path).st_mtime >= (since_ms or 0):
                 return True
-        except FileNotFoundError:
+        except OSError:
             return True
     return False

@@ -28,10 +28,13 @@ class Framework:
 
 
 framework: Framework | None = None
-_first_optimizer: Callable[[], Any] = lambda: None  # noqa: E731
+# The optimizer whose steps count, the id of its state, and the others that have stepped since.
+_pulse: Callable[[], Any] = lambda: None  # noqa: E731
+_pulse_state = 0
+_others: set[int] = set()
 _is_compiling: Callable[[], bool] = lambda: False  # noqa: E731
 _before_hook: Any = None
-_has_begun = False
+_start: checks.Start | None = None
 _began_empty: bool | None = None
 _dummy_steps = 0
 
@@ -77,40 +80,53 @@ def _after_step(optimizer: Any, *_: object) -> None:
 
 
 def _note_step(optimizer: Any) -> None:
-    global _first_optimizer
-    if framework:
-        finished = framework.finished_steps()
-        if finished is None:
-            return
-        if progress.total_steps is None:
-            progress.total_steps = framework.total_steps()
-    elif _first_optimizer() is optimizer:
-        finished = None
-    elif _first_optimizer() is None:
-        _first_optimizer, finished = ref(optimizer), None
-    else:
+    finished = framework.finished_steps() if framework else None
+    if framework and finished is None:
         return
-
-    if not _has_begun:
+    if framework and progress.total_steps is None:
+        progress.total_steps = framework.total_steps()
+    made = _count(optimizer)
+    if not made and not framework:
+        return
+    if not _start:
         return _try_first_step(optimizer, finished)
     if finished is None:
-        finished = progress.latest[0] if progress.latest else 0
+        late = _start.find_late_load()
+        before = late["step"] if late else progress.latest[0] if progress.latest else 0
+        finished = before + made - 1
     progress.latest = (finished + 1, time.time())
+    _start.note_step()
     saves.note_step()
+
+
+def _count(optimizer: Any) -> int:
+    """The steps that it adds. A GAN's optimizers take turns, but a later stage's takes over."""
+    global _pulse, _pulse_state
+    pulse = _pulse()
+    is_other = pulse is not None and pulse is not optimizer
+    if is_other and id(optimizer) not in _others:
+        _others.add(id(optimizer))
+        return 0
+    _others.clear()
+    # Loading a state replaces it, as after a search for the learning rate.
+    if pulse is not optimizer or _pulse_state != id(optimizer.state):
+        _pulse, _pulse_state = ref(optimizer), id(optimizer.state)
+        if _start:
+            _start.note_next_stage()
+    return 2 if is_other else 1
 
 
 def _try_first_step(optimizer: Any, finished: int | None) -> None:
     """FSDP and DeepSpeed make a step without gradients, to get a state that they can load into."""
-    global _has_begun, _dummy_steps, _first_optimizer
+    global _start, _dummy_steps
     is_real = _has_gradient(optimizer)
     if not is_real and _dummy_steps < MAX_DUMMY_STEPS:
         _dummy_steps += 1
         return
-    _has_begun = True
     _before_hook.remove()
     own_count = _count_in_state(optimizer)
     is_empty = bool(_began_empty) and (own_count or 0) <= _dummy_steps + 1
-    start = checks.Start(optimizer, is_empty, framework.name if framework else None)
+    start = _start = checks.Start(optimizer, is_empty, framework.name if framework else None)
     is_step_known = finished is not None or bool(start.loaded or (own_count and not is_empty))
     if finished is None:
         counted = own_count - 1 if own_count and not is_empty else 0 if is_real else _dummy_steps
