@@ -47,7 +47,7 @@ export function headline(cause: Cause): string {
 /** Said when the stop begins. A rank with a secondary error is likely innocent, so it is not named. */
 export function reasonToStop(cause: Cause): string {
   const isOpen = cause.kind === "failed" && !cause.awaited && isSecondary(cause);
-  return isOpen ? "a secondary failure; the first cause is not known yet" : headline(cause);
+  return isOpen ? "a secondary failure, whose origin is not known yet" : headline(cause);
 }
 
 export function adviceFor(cause: Cause): { category?: Category; meaning?: string; fix?: string } {
