@@ -45,7 +45,7 @@ export function adviseOnWorlds(worldsByNode: WorldsByNode, job: Circumstances): 
   const [first, second] = worldsByNode.flatMap(([, worlds]) => worlds.slice(-1));
   if (!first || !second) return undefined;
   return withFix(
-    "several nodes train apart, each with its own command line, seed or learning rate",
+    "several nodes train apart, each with its own command line, seed or settings",
     `if that is not a sweep, ${fixFor(first, job)}`,
   );
 }

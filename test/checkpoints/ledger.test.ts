@@ -130,6 +130,11 @@ test("nodes that run the same training apart fail, and a sweep passes", async ()
   expect(sweep.logs[0]).toContain("if that is not a sweep");
 });
 
+test("a sweep may differ in the optimizer alone", async () => {
+  const cwd = folder({ "fault-1-start": "optimizer.defaults['weight_decay'] = 0.1" });
+  expect((await run([LOOP, "--alone", "--steps=3"], cwd)).codes).toEqual([0, 0]);
+});
+
 test("a script's launch for one node fails with the advice of --intercept, which mends it", async () => {
   const line = `torchrun --nnodes 1 --node_rank 0 --master_port $((MASTER_PORT + 9000 + NODE_RANK)) ${LOOP} --steps 5`;
   const cwd = folder({ "run.sh": `#!/bin/sh\n${line}\n` });
