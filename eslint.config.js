@@ -16,7 +16,8 @@ const PURE = {
   checks: "**",
   "job/state": "**",
   blame: "!(ask-system|inquest).ts",
-  stalls: "{findings,fold,history,life,limit,samples,slow,stacks,standstill,survey,wording}.ts",
+  stalls:
+    "{findings,fold,history,life,limit,long-wait,samples,slow,stacks,standstill,survey,wording}.ts",
   stopping: "{summary,torn-files}.ts",
   scripts: "placement.ts",
 };

@@ -3,7 +3,7 @@ import { safe, type SafeText } from "../base/safe.ts";
 import { MAX_FRAMES } from "../ranks/frames.ts";
 import type { NodeSamples, RankSample } from "../stalls/samples.ts";
 import { groupJobStacks, keyFrames } from "../stalls/stacks.ts";
-import { awaitedRanks, findStandstill } from "../stalls/standstill.ts";
+import { findFailedWait } from "../stalls/standstill.ts";
 import type { Timeout } from "../stalls/survey.ts";
 import { describeStandstill } from "../stalls/wording.ts";
 import { isOnlyLogged, isSecondary, type Cause, type NodeIdentity } from "./cause.ts";
@@ -27,9 +27,10 @@ export function blameAwaited(
     return { ...cause, awaited: { message, failedNodeRank } };
   }
   if (cause.kind !== "failed" || !isSecondary(cause)) return cause;
-  const standstill = findStandstill(nodes.flatMap(({ ranks }) => ranks));
-  const culprit = standstill && awaitedRanks(standstill)[0];
-  if (!culprit || (culprit.state === "raised" && standstill.kind !== "mismatch")) return cause;
+  const standstill = findFailedWait(nodes.flatMap(({ ranks }) => ranks));
+  const culprit = standstill?.culprits[0];
+  if (!standstill || !culprit || (culprit.state === "raised" && standstill.kind !== "mismatch"))
+    return cause;
   const timeout = known.find(
     (each) => each.kind === "failed" && findSignature(each.signature)?.isTimeout,
   );
@@ -58,7 +59,7 @@ export function timeoutCause(
       frames: frames.slice(0, MAX_FRAMES),
     }));
   if (clock === "output" || !standstill) return { kind: "hung", idleMs, stacks };
-  const [culprit] = awaitedRanks(standstill);
+  const [culprit] = standstill.culprits;
   const stall = {
     message: describeStandstill(standstill),
     awaited: culprit && identify(culprit, names),

@@ -40,6 +40,7 @@ function formatStatus(each: Status): string {
     "last output here": ago(each.secondsSinceOutput),
     "last output anywhere": ago(each.secondsSinceJobOutput),
     stall: each.stall?.message ?? null,
+    "long wait": each.longWait?.message ?? null,
     "slow ranks": each.slowRanks.map(({ message }) => message).join("; ") || null,
     "last failure": each.lastCause,
     agent: `pid ${each.pid}, up ${formatDuration(each.uptimeSeconds * 1000)}`,

@@ -57,13 +57,14 @@ export function formatScreen(
   width: number,
   height: number,
 ): string[] {
-  const { phase, attempt, nodeCount, stall, slowRanks } = status;
+  const { phase, attempt, nodeCount, slowRanks } = status;
+  const wait = status.stall ?? status.longWait;
   const [step, checkpoint] = [describeStep(status), describeCheckpoint(status)];
   const size = `${plural(ranks.length, "rank")} on ${plural(nodeCount ?? 1, "node")}`;
   const notes = [
     step ? `step ${step}` : [],
     checkpoint ? `checkpoint of ${checkpoint}` : [],
-    stall?.message ?? [],
+    wait?.message ?? [],
     slowRanks[0]?.message ?? [],
     ranks.length === 0 ? NO_RANKS : [],
   ].flat();
@@ -73,12 +74,14 @@ export function formatScreen(
   ];
   if (ranks.length === 0) return head;
 
-  const awaited = new Set(stall?.awaitedRanks);
+  const awaited = new Set(wait?.awaitedRanks);
   const slow = new Set(slowRanks.map(({ rank }) => rank));
-  const marked = ranks.map((row) => ({
-    ...row,
-    state: awaited.has(row.rank) ? "awaited" : slow.has(row.rank) ? "slow" : row.state,
-  }));
+  const stateOf = ({ rank, state }: RankRow): string => {
+    // The odd one of a mismatch is blamed, but waits like the rest.
+    if (state === "waiting") return state;
+    return awaited.has(rank) ? "awaited" : slow.has(rank) ? "slow" : state;
+  };
+  const marked = ranks.map((row) => ({ ...row, state: stateOf(row) }));
   const hasDevices = ranks.some((row) => (row.deviceUse ?? row.deviceMemory) !== null);
   const percent = (share: number): string => String(Math.round(100 * share));
   const folded = foldRanks(marked, new Set([...awaited, ...slow]), height - head.length - 2);

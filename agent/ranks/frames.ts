@@ -24,11 +24,26 @@ export function parseFaulthandler(dump: string): Frame[] {
 export function formatFrames(frames: readonly Frame[]): SafeText[] {
   const half = MAX_FRAMES / 2;
   const kept = frames.filter((_, at) => at < half || at >= frames.length - half);
-  return kept.map(([name, file, line]) => {
-    // Where Python is installed says nothing, and may differ from node to node.
-    const short = file.replace(/^.*\/(site|dist)-packages\/|^.*\/lib\/(?=python[\d.]+\/)/, "");
-    return safe(`${name} (${short.slice(-100)}:${line})`, MAX_FRAME_LENGTH);
-  });
+  return kept.map(([name, file, line]) =>
+    safe(`${name} (${shorten(file)}:${line})`, MAX_FRAME_LENGTH),
+  );
+}
+
+/** Where Python is installed says nothing, and may differ from node to node. */
+const shorten = (file: string): string =>
+  file.replace(/^.*\/(site|dist)-packages\/|^.*\/lib\/(?=python[\d.]+\/)/, "").slice(-100);
+
+/**
+ * "wait at torch/utils/file_baton.py:50": the innermost package's line beyond the user's own code.
+ * Without a package, it is the function of the standard library that the user's code called.
+ */
+export function libraryPlaceOf(frames: readonly Frame[]): SafeText | null {
+  const own = frames.findIndex(([, file]) => isOwnFile(file));
+  const beyond = (own < 0 ? frames : frames.slice(0, own)).filter(([, file]) => file[0] !== "<");
+  const frame = beyond.find(([, file]) => file.includes("-packages/")) ?? beyond.at(-1);
+  if (!frame) return null;
+  const [name, file, line] = frame;
+  return safe(`${name} at ${shorten(file)}:${line}`, MAX_FRAME_LENGTH - 3);
 }
 
 /** Undoes `formatFrames`. */

@@ -7,10 +7,12 @@ import { formatPlace, MAX_FRAMES } from "./frames.ts";
 const id: v.GenericSchema<string> = line(32);
 
 export const activity = v.nullable(v.picklist(["loading", "compiling", "backward", "delegating"]));
+export const MAX_GROUPS = 32;
 /** Each process group's id, and how many collectives the rank has entered there. Latest first. */
-export const groups = list(v.tuple([id, count]), 32);
+export const groups = list(v.tuple([id, count]), MAX_GROUPS);
 /** The oldest collective that has not completed, as PyTorch's flight recorder names it. */
 export const pending = v.nullable(v.object({ name: line(60), sizes: line(60) }));
+export const blockedOn = v.nullable(line(300));
 
 const frame = v.tuple([v.string(), v.string(), v.number()]);
 const place = v.pipe(frame, v.transform(formatPlace));
@@ -74,6 +76,10 @@ const report = v.object({
   place: v.nullable(place),
   call: v.nullable(line(60)),
   activity,
+  /** The file that the main thread has stood at for a while. */
+  blockedOn,
+  /** True once the script has returned, and Python joins its threads or runs its exit handlers. */
+  isExiting: v.boolean(),
   /** How often the main thread's stack has changed. */
   moves: count,
   /**

@@ -9,6 +9,7 @@ import {
   formatFrames,
   formatPlace,
   isOwnFile,
+  libraryPlaceOf,
   parseFaulthandler,
   type Frame,
 } from "../ranks/frames.ts";
@@ -133,8 +134,18 @@ export class SampledProcess {
       place: this.place,
       activity: latest?.activity ?? null,
       childPlace: child?.place ?? null,
+      ...(child ?? this).clues,
+      isExiting: !this.member.end && (this.ending === "left" || (latest?.isExiting ?? false)),
       ...history.measures(now),
     };
+  }
+
+  /** While its collectives advance it has none, which keeps a healthy job's samples short. */
+  private get clues(): Pick<RankSample, "libraryPlace" | "blockedOn"> {
+    const { latest, advancedAt } = this.history;
+    if (this.silence) return { libraryPlace: libraryPlaceOf(this.silence.frames), blockedOn: null };
+    const frames = this.now() - advancedAt >= SILENT_MS && !latest?.call ? latest?.frames : [];
+    return { libraryPlace: libraryPlaceOf(frames ?? []), blockedOn: latest?.blockedOn ?? null };
   }
 
   private state(): RankSample["state"] {

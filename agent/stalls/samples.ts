@@ -2,7 +2,7 @@
 import * as v from "valibot";
 import { greatest, groupBy } from "../base/lists.ts";
 import { MAX_FRAME_LENGTH, MAX_FRAMES } from "../ranks/frames.ts";
-import { activity, groups, pending } from "../ranks/protocol.ts";
+import { activity, blockedOn, groups, pending } from "../ranks/protocol.ts";
 import { count, line, list } from "../rpc/schemas.ts";
 
 export const MAX_RANKS_PER_NODE = 1024;
@@ -10,7 +10,7 @@ export const MAX_RANKS_PER_NODE = 1024;
 export const place = v.nullable(line(MAX_FRAME_LENGTH));
 export const share = v.pipe(v.number(), v.minValue(0), v.maxValue(1));
 
-const rankSample = v.object({
+export const rankSample = v.object({
   rank: count,
   nodeRank: count,
   worldSize: v.nullable(count),
@@ -38,6 +38,11 @@ const rankSample = v.object({
   activity,
   /** Where its child is, if it seems to wait for one, such as a data loader's worker. */
   childPlace: place,
+  /** The library's line beyond the place, and the file that it is blocked on. They are the child's, if it has one. */
+  libraryPlace: place,
+  blockedOn,
+  /** Its script has returned, but its process has not ended. */
+  isExiting: v.boolean(),
   /** Collectives a second. */
   pace: v.nullable(v.number()),
   waitShare: v.nullable(share),
@@ -45,6 +50,8 @@ const rankSample = v.object({
   waitQuartiles: v.nullable(v.tuple([share, share, share])),
 });
 export type RankSample = v.InferOutput<typeof rankSample>;
+
+export const identityOf = ({ nodeRank, rank }: RankSample): string => `${nodeRank} ${rank}`;
 
 export const frames = list(line(MAX_FRAME_LENGTH), 2 * MAX_FRAMES);
 

@@ -4,8 +4,8 @@ import { groupBy } from "../base/lists.ts";
 import { safe, type SafeText } from "../base/safe.ts";
 import { formatRanges } from "../base/text.ts";
 import { collectiveOf, partsOf } from "../ranks/frames.ts";
-import type { NodeSamples, RankSample } from "./samples.ts";
-import { awaitedRanks, type Standstill } from "./standstill.ts";
+import { identityOf, type NodeSamples, type RankSample } from "./samples.ts";
+import type { Standstill } from "./standstill.ts";
 
 const LIBRARY = /^(torch|deepspeed|accelerate|transformers|python[\d.]+)\/|^</;
 
@@ -25,12 +25,12 @@ export interface JobStack extends StackGroup {
   place: SafeText | null;
 }
 
-/** The awaited ranks come first, then the rarer stacks, and then those that do not wait. */
+/** The awaited ranks come first, then those that do not wait, and of each the rarer stacks. */
 export function groupJobStacks(
   nodes: readonly NodeSamples[],
   standstill: Standstill | undefined,
 ): JobStack[] {
-  const awaited = new Set(standstill && awaitedRanks(standstill).map(identityOf));
+  const awaited = new Set(standstill?.culprits.map(identityOf));
   const ranks = nodes.flatMap(({ ranks, stacks }) => {
     const byRank = new Map(
       stacks.flatMap(({ ranks, frames }) => {
@@ -56,11 +56,10 @@ export function groupJobStacks(
     }))
     .sort(
       (a, b) =>
-        Number(b.isAwaited) - Number(a.isAwaited) || a.count - b.count || waits(a) - waits(b),
+        Number(b.isAwaited) - Number(a.isAwaited) || waits(a) - waits(b) || a.count - b.count,
     );
 }
 
-const identityOf = ({ nodeRank, rank }: RankSample): string => `${nodeRank} ${rank}`;
 const waits = ({ frames }: StackGroup): number => Number(collectiveOf(frames) !== undefined);
 
 export function nameRanks({ ranks, count }: StackGroup): string {

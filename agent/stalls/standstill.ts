@@ -6,6 +6,7 @@
 //    2       56        12       is awaited, but waits for 3
 //    3       56        11       is awaited, and waits for nobody: the one to blame
 import { greatest, groupBy, least } from "../base/lists.ts";
+import { MAX_GROUPS } from "../ranks/protocol.ts";
 import { splitIntoWorlds, type RankSample } from "./samples.ts";
 
 /** Samples of different ranks are up to a second apart, so only ranks that stand this long count. */
@@ -20,26 +21,40 @@ export interface Waiter extends RankSample {
 
 export interface Standstill {
   /**
-   * `awaited`: some ranks have not come. `mismatch`: all have come, but to different collectives.
-   * `inside`: all are in one collective. `cycle`: they wait for each other. `idle`: nobody waits.
+   * `awaited`: some ranks have not come. `unreported`: those that have not come do not report.
+   * `mismatch`: they have come to different collectives. `cycle`: they wait for each other.
+   * `inside`: all are proven to be in one collective. `unclear`: nothing shows why they wait.
+   * `idle`: nobody waits.
    */
-  kind: "awaited" | "mismatch" | "inside" | "cycle" | "idle";
+  kind: "awaited" | "unreported" | "mismatch" | "cycle" | "inside" | "unclear" | "idle";
   /** For how long nobody who could end it has shown a sign of life. */
   idleMs: number;
   waiters: Waiter[];
-  /** The ranks to blame. Under `idle` these are all ranks, and none is blamed. */
+  /** The ranks to blame. */
   culprits: RankSample[];
+  /** Where nobody is blamed, the ranks that are not seen to wait. */
+  bystanders: RankSample[];
 }
+
+type IsWaiting = (sample: RankSample, isAhead: boolean) => boolean;
 
 /** The longest standstill in any of the job's worlds. */
-export function findStandstill(samples: readonly RankSample[]): Standstill | undefined {
+export const findStandstill = (samples: readonly RankSample[]): Standstill | undefined =>
+  findLongest(samples, isWaiting);
+
+/** The standstill that a failed collective has ended. A rank that raised in it counts as waiting. */
+export const findFailedWait = (samples: readonly RankSample[]): Standstill | undefined =>
+  findLongest(samples, (each, isAhead) =>
+    each.state === "raised"
+      ? each.call !== null || isAhead || each.activity === "backward"
+      : wasWaiting(each, isAhead),
+  );
+
+function findLongest(samples: readonly RankSample[], waits: IsWaiting): Standstill | undefined {
   return splitIntoWorlds(samples)
-    .flatMap((world) => findInWorld(world) ?? [])
+    .flatMap((world) => findInWorld(world, waits) ?? [])
     .sort((a, b) => b.idleMs - a.idleMs)[0];
 }
-
-export const awaitedRanks = ({ kind, culprits }: Standstill): RankSample[] =>
-  kind === "idle" ? [] : culprits;
 
 const isSettingUp = ({ call }: RankSample): boolean => SETTING_UP.test(call ?? "");
 
@@ -47,7 +62,7 @@ const isSettingUp = ({ call }: RankSample): boolean => SETTING_UP.test(call ?? "
 export const collectiveName = ({ call, pending }: RankSample): string | undefined =>
   call ?? pending?.name;
 
-function findInWorld(all: readonly RankSample[]): Standstill | undefined {
+function findInWorld(all: readonly RankSample[], waits: IsWaiting): Standstill | undefined {
   // A rank that has left is of an earlier launch, if others are just starting.
   const isStarting = all.some(({ call }) => call === "init_process_group");
   const ranks = all.filter((each) => !(isStarting && hasEnded(each) && each.collectives > 0));
@@ -58,36 +73,50 @@ function findInWorld(all: readonly RankSample[]): Standstill | undefined {
     ranks.filter(({ state }) => state !== "left"),
     Math.min,
   );
-  const isAhead = ({ groups }: RankSample): boolean =>
-    groups.some(([id, entered]) => entered > (lowest.get(id) ?? Infinity));
-  const waiting = new Set(ranks.filter((each) => isWaiting(each, isAhead(each))));
+  const groupsAhead = ({ groups }: RankSample): string[] =>
+    groups.flatMap(([id, entered]) => (entered > (lowest.get(id) ?? Infinity) ? id : []));
+  const waiting = new Set(ranks.filter((each) => waits(each, groupsAhead(each).length > 0)));
   const others = ranks.filter((each) => !waiting.has(each));
   if (waiting.size === 0) return isComplete ? findIdle(ranks) : undefined;
 
-  const waiters = [...waiting].map((each) => ({ ...each, number: awaitedNumber(each, lowest) }));
-  const waitedMs = greatest(waiters.map(({ stillMs }) => stillMs));
-  const culprits = findAwaited(waiters, others, isComplete);
+  const toWaiter = (each: RankSample): Waiter => ({ ...each, number: awaitedNumber(each, lowest) });
+  const found = { waiters: [...waiting].map(toWaiter), culprits: [], bystanders: [] };
+  const waitedMs = greatest(found.waiters.map(({ stillMs }) => stillMs));
+  const culprits = findAwaited(found.waiters, others, isComplete);
   if (culprits.length > 0) {
     const idleMs = Math.min(waitedMs, least(culprits.map((each) => each.idleMs)));
-    return { kind: "awaited", idleMs, waiters, culprits };
+    return { ...found, kind: "awaited", idleMs, culprits };
   }
   // A rank that does not report may be the awaited one, and may be in good health.
-  if (!isComplete) return undefined;
-  const idleMs = least(ranks.filter((each) => !hasEnded(each)).map((each) => each.idleMs));
-  if (idleMs === Infinity) return { kind: "inside", idleMs: waitedMs, waiters, culprits };
-  if (waiters.some((each) => isAhead(each) || each.usesPointToPoint))
-    return { kind: "cycle", idleMs, waiters, culprits };
-  return { ...compareCollectives(waiters), idleMs };
+  if (!isComplete) return { ...found, kind: "unreported", idleMs: 0 };
+
+  // Nobody is behind, so a rank that stands in DDP's backward pass has entered its all-reduce.
+  const isInBackward = (each: RankSample): boolean =>
+    each.state === "running" && each.activity === "backward" && each.idleMs >= SETTLED_MS;
+  const waiters = ranks.filter((each) => waiting.has(each) || isInBackward(each)).map(toWaiter);
+  const bystanders = others.filter((each) => !isInBackward(each));
+  const living = ranks.filter((each) => !hasEnded(each));
+  const idleMs = living.length > 0 ? least(living.map((each) => each.idleMs)) : waitedMs;
+  const verdict = (kind: Standstill["kind"], culprits: RankSample[] = []): Standstill => ({
+    ...{ kind, idleMs, waiters, culprits },
+    bystanders: kind === "unclear" ? bystanders : [],
+  });
+  const isCrossed = new Set(waiters.flatMap(groupsAhead)).size > 1;
+  if (isCrossed || waiters.some((each) => each.usesPointToPoint)) return verdict("cycle");
+  const odd = findMismatch(waiters);
+  if (odd) return verdict("mismatch", odd);
+  return verdict(bystanders.length === 0 && areInOneCollective(waiters) ? "inside" : "unclear");
 }
 
 const hasEnded = ({ state }: RankSample): boolean => ["left", "raised", "gone"].includes(state);
 
-export function isWaiting(sample: RankSample, isAhead: boolean): boolean {
+export const isWaiting: IsWaiting = (sample, isAhead) =>
+  !hasEnded(sample) && wasWaiting(sample, isAhead);
+
+/** By its last report. */
+function wasWaiting(sample: RankSample, isAhead: boolean): boolean {
   const { state, call, pending, isPending, usesPointToPoint } = sample;
-  if (state === "left") return false;
-  // Its collective has failed. Where it raised an error of its own, nobody asks who is awaited.
-  if (state === "raised") return call !== null || isAhead || sample.activity === "backward";
-  if (sample.stillMs < SETTLED_MS) return false;
+  if (state === "left" || sample.stillMs < SETTLED_MS) return false;
   if (call !== null) return true;
   // DDP waits in `backward`, and a GPU's host wherever it next needs a result.
   if (sample.idleMs < SETTLED_MS || state === "silent" || state === "stopped") return false;
@@ -103,7 +132,7 @@ function findAwaited(
     (each) => isSettingUp(each) || (each.usesPointToPoint && isComplete),
   );
   const highest = countersOf(waiters, Math.max);
-  const latestGroups = new Set(waiters.map(({ groups }) => groups[0]?.[0]));
+  const latestGroups = new Set(waiters.map(latestGroup));
   const isBehind = ({ state, groups }: RankSample): boolean =>
     groups.length === 0 ||
     groups.some(
@@ -117,8 +146,16 @@ function findAwaited(
   );
   // A silent rank's counters are old: it may have entered the collective since, and wait there.
   const certain = awaited.filter(({ state }) => state !== "silent");
-  if (certain.length > 0) return certain;
-  return others.filter(({ state }) => state === "silent");
+  const silent = others.filter(({ state }) => state === "silent");
+  // A rank tells only of its latest groups. One that it had entered last would be among them.
+  const elsewhere = others.filter(
+    (each) =>
+      each.groups.length >= MAX_GROUPS &&
+      each.activity !== "backward" &&
+      each.groups.filter(([id]) => highest.has(id)).length < highest.size,
+  );
+  const raised = others.filter(({ state }) => state === "raised");
+  return [certain, silent, elsewhere, raised].find(({ length }) => length > 0) ?? [];
 }
 
 function countersOf(
@@ -142,22 +179,36 @@ function awaitedNumber(sample: RankSample, lowest: Map<string, number>): number 
 }
 
 /** These take the same sizes on every rank. A gather or an all-to-all need not. */
-export const sizesToCompare = ({ pending }: RankSample): string | undefined =>
-  pending && /^(all_?reduce|broadcast)$/.test(pending.name) ? pending.sizes : undefined;
+const EVEN = /^_?(all_?reduce|broadcast|reduce|all_?gather|reduce_scatter)(_base)?$/;
 
-/** The ranks that differ from the majority are blamed. Without a majority, nobody is. */
-function compareCollectives(waiters: Waiter[]): Omit<Standstill, "idleMs"> {
-  const latestGroup = ({ groups }: RankSample): string | undefined => groups[0]?.[0];
+const evenSizes = ({ pending }: RankSample): string | undefined =>
+  pending && EVEN.test(pending.name) ? pending.sizes : undefined;
+
+const latestGroup = ({ groups }: RankSample): string | undefined => groups[0]?.[0];
+
+/** The ranks that differ from the majority of their group are blamed. Without a majority, nobody is. */
+function findMismatch(waiters: readonly Waiter[]): RankSample[] | undefined {
+  const byRecorder = (each: RankSample): string => `${each.pending?.name} ${evenSizes(each)}`;
+  const byStack = ({ call, activity }: RankSample): string | null =>
+    call ?? (activity === "backward" ? activity : null);
   for (const members of groupBy(waiters, latestGroup)) {
-    const keyOf = members.every(({ pending }) => pending)
-      ? (each: RankSample) => `${each.pending?.name} ${sizesToCompare(each)}`
-      : (each: RankSample) => each.call;
-    const [largest = [], ...odd] = groupBy(members, keyOf).sort((a, b) => b.length - a.length);
-    if (odd.length === 0) continue;
-    const hasMajority = largest.length > members.length / 2;
-    return { kind: "mismatch", waiters, culprits: hasMajority ? odd.flat() : [] };
+    const keyOf = members.every(({ pending }) => pending) ? byRecorder : byStack;
+    const kinds = groupBy(members.filter(keyOf), keyOf).sort((a, b) => b.length - a.length);
+    const [largest = [], ...odd] = kinds;
+    if (odd.length > 0) return largest.length > members.length / 2 ? odd.flat() : [];
   }
-  return { kind: "inside", waiters, culprits: [] };
+  return undefined;
+}
+
+/** Only the flight recorder proves that it is the same operation, with the same sizes. */
+function areInOneCollective(waiters: readonly Waiter[]): boolean {
+  const keyOf = ({ groups, pending }: Waiter): string => JSON.stringify([groups[0], pending]);
+  return (
+    waiters.every(({ pending }) => pending) &&
+    groupBy(waiters, latestGroup).every(
+      (members) => members.length > 1 && new Set(members.map(keyOf)).size === 1,
+    )
+  );
 }
 
 /** All ranks of a job that has trained stand outside any collective, as when a volume hangs. */
@@ -165,5 +216,5 @@ function findIdle(ranks: readonly RankSample[]): Standstill | undefined {
   const hasTrained = ranks.some(({ collectives }) => collectives > 0);
   if (!hasTrained || ranks.some(hasEnded)) return undefined;
   const idleMs = least(ranks.map((each) => each.idleMs));
-  return { kind: "idle", idleMs, waiters: [], culprits: [...ranks] };
+  return { kind: "idle", idleMs, waiters: [], culprits: [], bystanders: [...ranks] };
 }

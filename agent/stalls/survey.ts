@@ -7,9 +7,10 @@ import type { Channel, Gathered } from "../peers/gather.ts";
 import { MAX_FRAME_LENGTH } from "../ranks/frames.ts";
 import type { Method } from "../rpc/requests.ts";
 import { count, line, list } from "../rpc/schemas.ts";
-import { findings, MAX_SLOW_RANKS, NO_FINDINGS, stallFinding, type Findings } from "./findings.ts";
+import { findings, MAX_SLOW_RANKS, NO_FINDINGS, waitFinding, type Findings } from "./findings.ts";
 import { AutoLimit } from "./limit.ts";
-import { nodeSamples, share, type NodeSamples, type RankSample } from "./samples.ts";
+import { LongWaits } from "./long-wait.ts";
+import { identityOf, nodeSamples, share, type NodeSamples, type RankSample } from "./samples.ts";
 import {
   describeSlowRank,
   findExtraTime,
@@ -18,6 +19,7 @@ import {
   type SlowRank,
 } from "./slow.ts";
 import { findStandstill, type Standstill } from "./standstill.ts";
+import { describeStandstill } from "./wording.ts";
 
 const TICK_MS = 1000;
 /** The time between surveys. It grows with the job, so that they take little of node 0's core. */
@@ -29,7 +31,12 @@ const STANDING_MS = 2000;
 const LEAST_LIMIT_MS = 5000;
 
 /** `quietMs` is the time since the last progress by the output's clock: the job's, and then the node's. */
-const question = v.object({ findings, quietMs: count, withStacks: v.boolean() });
+const question = v.object({
+  findings,
+  isHeldUp: v.boolean(),
+  quietMs: count,
+  withStacks: v.boolean(),
+});
 const answer = v.object({ ...nodeSamples.entries, quietMs: count });
 type Answer = v.InferOutput<typeof answer>;
 
@@ -82,6 +89,9 @@ interface Round {
 export class Survey {
   private findings = NO_FINDINGS;
   private readonly limit = new AutoLimit();
+  private readonly longWaits = new LongWaits();
+  /** The ranks of the last stall that have entered no collective since, with their counts. */
+  private heldUp = new Map<string, number>();
   /** Time in which node 0 did not run is no proof against the job. */
   private readonly ticker: Ticker;
   private size = 0;
@@ -106,7 +116,9 @@ export class Survey {
   private async surveyIfDue(): Promise<void> {
     const { ownSamples, hangTimeoutMs } = this.options;
     const isStanding =
-      ownSamples().ranks.some(({ stillMs }) => stillMs >= STANDING_MS) || this.findings.stall;
+      ownSamples().ranks.some(({ stillMs }) => stillMs >= STANDING_MS) ||
+      this.findings.stall ||
+      this.findings.longWait;
     const { leastMs, perRankMs } = isStanding ? STANDING : USUAL;
     const intervalMs = Math.min(Math.max(leastMs, perRankMs * this.size), hangTimeoutMs / 4);
     if (this.ticker.now() - this.surveyedAt < intervalMs) return;
@@ -115,12 +127,14 @@ export class Survey {
   }
 
   private async survey(): Promise<void> {
-    const before = this.findings;
+    const before = this.summary();
     const first = await this.ask(false);
     // The awaited ranks may be among those that were not heard, so nothing is known to be over.
-    if (first.isComplete || first.standstill) await this.conclude(first);
+    const isExplained =
+      first.standstill && (first.standstill.kind !== "unreported" || !this.findings.stall);
+    if (first.isComplete || isExplained) await this.conclude(first);
     const isTimeout = this.timeoutIn(first) !== undefined;
-    if (this.isStopped || (!isTimeout && summaryOf(before) === summaryOf(this.findings))) return;
+    if (this.isStopped || (!isTimeout && before === this.summary())) return;
 
     const second = await this.ask(isTimeout);
     const timeout = isTimeout && this.timeoutIn(second);
@@ -130,7 +144,8 @@ export class Survey {
   private async ask(withStacks: boolean): Promise<Round> {
     const { findings, quietMs } = this;
     const askedAt = this.ticker.now();
-    const gathered = await this.options.channel.gather(SURVEY, { findings, quietMs, withStacks });
+    const params = { findings, isHeldUp: this.heldUp.size > 0, quietMs, withStacks };
+    const gathered = await this.options.channel.gather(SURVEY, params);
     const nodes = [...gathered.answers.values()];
     const samples = nodes.flatMap(({ ranks }) => ranks);
     this.size = Math.max(this.size, samples.length, nodes.length);
@@ -167,13 +182,48 @@ export class Survey {
   private async conclude({ samples, standstill }: Round): Promise<void> {
     const { warningMs, stallTimeoutMs } = this.options;
     this.limit.note(standstill?.idleMs ?? 0, this.ticker.now());
-    const limitMs =
-      warningMs === "auto" ? this.limit.forKind(standstill?.kind ?? "idle") : warningMs;
-    const isStall = hasLasted(standstill, Math.min(limitMs, stallTimeoutMs));
+    const limitFor = (kind: Standstill["kind"]): number =>
+      Math.max(warningMs === "auto" ? this.limit.forKind(kind) : warningMs, LEAST_LIMIT_MS);
+    const limitMs = Math.min(limitFor(standstill?.kind ?? "idle"), stallTimeoutMs);
+    const stalled = hasLasted(standstill, limitMs) ? standstill : null;
+    const longWait = this.longWaits.note(
+      samples,
+      standstill,
+      limitFor("awaited"),
+      this.ticker.now(),
+    );
+    this.noteAdvances(samples, stalled);
     this.findings = {
-      stall: isStall ? stallFinding(standstill) : null,
+      stall:
+        stalled &&
+        waitFinding("stalled for", stalled.idleMs, stalled.culprits, describeStandstill(stalled)),
+      longWait: stalled ? null : longWait,
       slowRanks: await this.slowRanks(samples),
     };
+  }
+
+  /** A sign of life does not show that a stall is over, and neither does a rank's exception. */
+  private noteAdvances(samples: readonly RankSample[], stalled: Standstill | null): void {
+    if (stalled) {
+      const { kind, waiters, culprits, bystanders } = stalled;
+      const ranks = kind === "idle" ? bystanders : [...waiters, ...culprits];
+      this.heldUp = new Map(ranks.map((each) => [identityOf(each), each.collectives]));
+    }
+    for (const each of this.heldUp.size > 0 ? samples : [])
+      if (this.heldUp.get(identityOf(each)) !== each.collectives)
+        this.heldUp.delete(identityOf(each));
+  }
+
+  /** What must reach the nodes at once when it changes. */
+  private summary(): string {
+    const { stall, longWait, slowRanks } = this.findings;
+    const slow = slowRanks.map(({ rank }) => rank);
+    return JSON.stringify([
+      stall?.awaitedRanks,
+      longWait?.awaitedRanks,
+      this.heldUp.size > 0,
+      slow,
+    ]);
   }
 
   private slowRanks(samples: readonly RankSample[]): Promise<Findings["slowRanks"]> {
@@ -191,8 +241,3 @@ export class Survey {
 
 const hasLasted = (standstill: Standstill | undefined, ms: number): standstill is Standstill =>
   standstill !== undefined && standstill.idleMs >= Math.max(ms, LEAST_LIMIT_MS);
-
-/** What must reach the nodes at once when it changes. */
-function summaryOf({ stall, slowRanks }: Findings): string {
-  return JSON.stringify([stall?.awaitedRanks, slowRanks.map(({ rank }) => rank)]);
-}

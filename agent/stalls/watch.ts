@@ -6,9 +6,8 @@ import type { Channel } from "../peers/gather.ts";
 import type { Settings } from "../settings/declaration.ts";
 import type { DeviceMeter } from "./devices.ts";
 import { FindingsLog, NO_FINDINGS, type Findings } from "./findings.ts";
-import type { RankRow } from "./queries.ts";
+import type { NodeRow } from "./queries.ts";
 import type { Sampler } from "./sampler.ts";
-import { isWaiting } from "./standstill.ts";
 import { PROFILE, Survey, SURVEY, type SurveyOptions } from "./survey.ts";
 
 /** Findings that node 0 has not renewed for this long are no longer shown. */
@@ -41,10 +40,10 @@ export class ProgressWatch {
     const { channel, sampler, streams, log } = options;
     this.sampler = sampler;
     channel
-      .on(SURVEY, async ({ findings, quietMs, withStacks }) => {
+      .on(SURVEY, async ({ findings, isHeldUp, quietMs, withStacks }) => {
         this.heardAt = performance.now();
         this.noteSilence(quietMs);
-        if (!this.isOver) logNotes(log, this.history.update(findings, Date.now()));
+        if (!this.isOver) logNotes(log, this.history.update(findings, isHeldUp, Date.now()));
         // An agent that was paused has yet to read what its workers printed meanwhile.
         await streams.caughtUp();
         const samples = withStacks ? await sampler.freshSamples() : sampler.samples(false);
@@ -88,18 +87,14 @@ export class ProgressWatch {
     this.sampler.end();
   }
 
-  async rows(withDevices: boolean): Promise<RankRow[]> {
+  async rows(withDevices: boolean): Promise<NodeRow[]> {
     const devices = withDevices ? await this.options.devices.read() : [];
     const processes = new Map(this.sampler.ranks());
     return this.sampler.samples(false).ranks.map((sample, index) => {
-      const { rank, nodeRank, collectives, waitShare } = sample;
-      const pace = this.isOver ? null : sample.pace;
-      const place = sample.childPlace ?? sample.place;
-      const isBlocked = sample.state === "running" && isWaiting(sample, false);
-      const state = this.isOver ? "ended" : isBlocked ? "waiting" : sample.state;
-      const device = devices[processes.get(rank)?.member.identity?.localRank ?? index];
+      const device = devices[processes.get(sample.rank)?.member.identity?.localRank ?? index];
       return {
-        ...{ rank, nodeRank, collectives, waitShare, place, state, pace },
+        sample,
+        isOver: this.isOver,
         deviceUse: device?.utilization ?? null,
         deviceMemory: device?.memoryInUse ?? null,
       };

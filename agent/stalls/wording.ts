@@ -3,7 +3,7 @@ import { groupBy } from "../base/lists.ts";
 import { safe, type SafeText } from "../base/safe.ts";
 import { formatRanges } from "../base/text.ts";
 import type { RankSample } from "./samples.ts";
-import { collectiveName, sizesToCompare, type Standstill, type Waiter } from "./standstill.ts";
+import { collectiveName, type Standstill, type Waiter } from "./standstill.ts";
 
 /** Of each side, this many kinds of ranks are named. */
 const MAX_KINDS = 3;
@@ -11,24 +11,42 @@ const MAX_RANGES_LENGTH = 60;
 export const MAX_MESSAGE_LENGTH = 2000;
 
 /** "ranks 0-2 wait in all_reduce #57 at train.py:37; rank 3 (node 1) has not entered it, and ..." */
-export function describeStandstill({ kind, waiters, culprits }: Standstill): SafeText {
-  const isMismatch = kind === "mismatch";
-  const waiting = describeKinds(waiters, isMismatch, (each) => describeWait(each, isMismatch));
+export function describeStandstill(standstill: Standstill): SafeText {
+  const { kind, waiters, culprits, bystanders } = standstill;
+  const mayDiffer = kind === "mismatch" || kind === "unclear";
+  const waiting = describeKinds(
+    waiters,
+    kind === "mismatch",
+    (each) => `{waits|wait} in ${nameWait(each, mayDiffer)}`,
+  );
   const isOneWait = new Set(waiters.map(collectiveName)).size === 1;
   const absence = waiters.some(({ usesPointToPoint }) => usesPointToPoint)
     ? "{is|are} awaited"
     : `{has|have} not entered ${isOneWait ? "it" : "them"}`;
+  const standing = describeKinds(bystanders, false, describePosition);
   const parts = {
     awaited: () => describeKinds(culprits, true, (each) => describeCulprit(each, absence)),
+    unreported: () => ["they may wait for a rank that does not report"],
     mismatch: () => ["they have entered different collectives"],
-    inside: () => ["all have entered it, so the fault is in a device or the network"],
     cycle: () => ["they wait for each other"],
-    idle: () => [
-      "no rank is seen to wait for another",
-      ...describeKinds(culprits, false, describePosition),
-    ],
+    inside: () => ["all have entered it, so the fault is in a device or the network"],
+    unclear: () => [...standing, describeDoubt(waiters)],
+    idle: () => ["no rank is seen to wait for another", ...standing],
   };
-  return safe([...waiting, ...parts[kind]()].join("; "), MAX_MESSAGE_LENGTH - 100);
+  return join([...waiting, ...parts[kind]()]);
+}
+
+/** "ranks 0-1 (nodes 0-1) are exiting, in store_table at train.py:7" */
+export const describeExits = (ranks: readonly RankSample[]): SafeText =>
+  join(describeKinds(ranks, true, describePosition));
+
+const join = (parts: readonly string[]): SafeText =>
+  safe(parts.join("; "), MAX_MESSAGE_LENGTH - 200);
+
+function describeDoubt(waiters: readonly Waiter[]): string {
+  return waiters.every(({ pending }) => pending)
+    ? "no rank is seen to be missing, but they are not proven to be in one collective"
+    : "no rank is seen to be missing, and no flight recorder has told whether their operations and sizes agree";
 }
 
 /** "rank 3 (node 1)", or without the node "ranks 0-2" */
@@ -61,30 +79,48 @@ function describeKinds<T extends RankSample>(
   return rest.length > 0 ? [...sentences, `also ${nameRanksOn(rest, withNodes)}`] : sentences;
 }
 
-function describeWait(waiter: Waiter, withSizes: boolean): string {
-  const { number, place } = waiter;
-  const sizes = withSizes && sizesToCompare(waiter);
-  const name = collectiveName(waiter) ?? "collective";
-  const line = place && ` at ${place.replace(/^.* at /, "")}`;
-  return `{waits|wait} in ${name}${number ? ` #${number}` : ""}${sizes ? ` of size ${sizes}` : ""}${line ?? ""}`;
+/** "all_reduce #57 at train.py:37". With `inFull`, it has all by which two ranks' waits may differ. */
+export function nameWait(waiter: Waiter, inFull: boolean): string {
+  const { number, place, pending, activity } = waiter;
+  const name = collectiveName(waiter);
+  return [
+    name ?? "collective",
+    number && `#${number}`,
+    inFull && pending?.sizes && `of size ${pending.sizes}`,
+    inFull && activity === "backward" && "in the backward pass",
+    place && `at ${place.replace(/^.* at /, "")}`,
+  ]
+    .filter(Boolean)
+    .join(" ");
 }
 
 function describeCulprit(culprit: RankSample, absence: string): string {
   const { state, place } = culprit;
-  // The counters of these are old, so they may have entered the collective.
-  if (state === "silent" || state === "stopped") return describePosition(culprit);
+  // These may have entered the collective.
+  if (["silent", "stopped", "raised"].includes(state)) return describePosition(culprit);
   if (state === "left" && !place) return `${absence}, and {has|have} left early`;
   return `${absence}, and ${describePosition(culprit)}`;
 }
 
-function describePosition({ state, place, activity, childPlace }: RankSample): string {
+function describePosition(sample: RankSample): string {
+  const { state, place, activity, childPlace } = sample;
   const own = place ? where(place) : "outside the script";
-  if (state === "silent") return `{holds|hold} the GIL ${own}`;
   if (state === "stopped") return `{is|are} stopped by a signal, last seen ${own}`;
   if (state === "raised") return `{has|have} raised an exception ${own}`;
   if (state === "gone") return "{has|have} exited";
-  if (state === "left") return `{has|have} left early and {is|are} ${own}`;
-  if (!childPlace) return `{is|are} ${own}`;
+  const clues = describeClues(sample);
+  if (state === "silent") return `{holds|hold} the GIL ${own}${clues}`;
   const child = activity === "loading" ? "a worker of the data loader" : "a child process";
-  return `{waits|wait} ${own} for ${child}, which is ${where(childPlace)}`;
+  const position = childPlace
+    ? `{waits|wait} ${own} for ${child}, which is ${where(childPlace)}${clues}`
+    : `{is|are} ${own}${clues}`;
+  if (sample.isExiting) return `{is|are} exiting and ${position}`;
+  return state === "left" ? `{has|have} left early and ${position}` : position;
+}
+
+/** ", inside wait at torch/utils/file_baton.py:50, on the file /cache/lock" */
+function describeClues({ place, childPlace, libraryPlace, blockedOn }: RankSample): string {
+  // Without code of the user's own, the place is the library's line already.
+  const isNew = libraryPlace && libraryPlace.replace(/ at .*\//, " at ") !== (childPlace ?? place);
+  return `${isNew ? `, inside ${libraryPlace}` : ""}${blockedOn ? `, on the file ${blockedOn}` : ""}`;
 }

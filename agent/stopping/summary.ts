@@ -14,7 +14,10 @@ const MAX_SHOWN = 8;
 
 interface Outcome {
   outcome: (typeof OUTCOMES)[number];
-  /** For `failed` the error, and for `unhandled` the folder of a save that it finished first. */
+  /**
+   * For `failed` the error, for `killed` the collective in which it waited, and for `unhandled` the
+   * folder of a save that it finished first.
+   */
   detail: SafeText | null;
 }
 
@@ -99,12 +102,17 @@ export function lastErrorLine(text: string): string | undefined {
 
 export function describeStop(stop: StopSummary, advisesSaving = true): string {
   const { groups, unfinishedWrites, unconfirmedWrites } = stop;
-  const hasKilled = groups.some(({ outcome }) => outcome === "killed");
+  const killed = groups.filter(({ outcome }) => outcome === "killed");
+  const wasAtWork = killed.some(({ detail }) => !detail);
   const hasNoSave =
     groups.every(({ outcome, detail }) => outcome === "unhandled" && !detail) &&
     unconfirmedWrites.length === 0;
   const fixes = [
-    hasKilled && "raise --grace, and the pod's terminationGracePeriodSeconds with it",
+    wasAtWork && "raise --grace, and the pod's terminationGracePeriodSeconds with it",
+    killed.length > 0 &&
+      !wasAtWork &&
+      "they only waited for other ranks, so a longer grace is unlikely to help; " +
+        `have all ranks agree on the step at which they stop${advisesSaving ? ", as --save-on-stop does" : ""}`,
     unfinishedWrites.length > 0 &&
       "don't resume from what is half written; --before-restart can move it aside",
     unconfirmedWrites.length > 0 && "check that no file is missing there before you resume from it",
@@ -138,7 +146,7 @@ function describeOutcome({ outcome, detail }: Outcome): string {
     case "failed":
       return `failed during the grace${detail ? `: ${detail}` : ""}`;
     case "killed":
-      return "had not finished when the grace ended, and got killed";
+      return `${detail ? `still waited in ${detail}` : "had not finished"} when the grace ended, and got killed`;
   }
 }
 

@@ -8,6 +8,8 @@ LINEAR = ("forward", f"{SITE}/torch/nn/modules/linear.py", 4)
 LOADER = ("_next_data", f"{SITE}/torch/utils/data/dataloader.py", 5)
 COMPILER = ("compile_fx", f"{SITE}/torch/_inductor/compile_fx.py", 6)
 LOCK = ("wait", f"{stack.STANDARD_LIBRARY}threading.py", 8)
+POLL = ("select", f"{stack.STANDARD_LIBRARY}selectors.py", 1)
+POOL = ("wait", f"{SITE}/multiprocess/connection.py", 1)
 CONSOLE_SCRIPT = ("<module>", "/env/bin/axolotl", 9)
 
 
@@ -31,6 +33,7 @@ class Position(TableTest):
             "a script without a suffix": ([LINEAR, CONSOLE_SCRIPT], CONSOLE_SCRIPT),
             "the innermost package but PyTorch": ([LINEAR, vision, TRAINER], vision),
             "only PyTorch": ([LINEAR], None),
+            "an idle worker of datasets": ([POLL, POOL], None),
             "no frames": ([], None),
         }
         self.check(reader_of("place"), rows)
@@ -44,6 +47,8 @@ class Position(TableTest):
             "importing autograd": ([("<module>", BACKWARD[1], 1), TRAIN], None),
             "the user's own backward": ([("backward", "/work/model.py", 1), TRAIN], None),
             "a wait for another thread": ([LOCK, TRAIN], "delegating"),
+            "a wait for a worker of datasets": ([POLL, POOL, TRAIN], "delegating"),
+            "a wait for a socket": ([POLL, TRAIN], None),
             "that other thread": ([DATA, LOCK], None),
             "no frames": ([], None),
         }

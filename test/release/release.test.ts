@@ -100,7 +100,7 @@ test("the keys of status and of a log line, and the metrics", async (context) =>
   expectKeys(
     await json(["status", "--json"], { env: { RANK: 0, HOSTNAME: "box-0" } }),
     `pid phase nodeRank nodeCount attempt maxRestarts uptimeSeconds peers waitingFor lastCause
-    secondsSinceOutput secondsSinceJobOutput stall slowRanks ranks step totalSteps secondsPerStep
+    secondsSinceOutput secondsSinceJobOutput stall longWait slowRanks ranks step totalSteps secondsPerStep
     secondsLeft checkpoint`,
   );
   const gauges = async () => {

@@ -12,7 +12,7 @@ const WAITS = `rank 0 waits in all_reduce #\\d+ at ${lineOf("awaiting")}`;
 const like = (pattern) => new RegExp(`^${pattern}$`);
 
 test("with no flags, a stuck loader is named in every log, by every command, and when it clears", async () => {
-  const job = await hookedJob([TRAIN, "loader-child", "20"], { perNode: 2 });
+  const job = await hookedJob([TRAIN, "loader-child", "60"], { perNode: 2 });
   const line = await job.logged("stalled for");
   expect(line).toMatch(
     like(
@@ -62,6 +62,66 @@ test.for([
   expect(await stallIn(await hookedJob([...SOON, TRAIN, event]))).toMatch(like(expected));
 });
 
+// These have no flight recorder for gloo, so only the counters and the stacks tell.
+test.for([
+  ["2.3", "deepspeed"],
+  ["2.10", "torch-2.10"],
+])(
+  "on PyTorch %s, a stuck rank and a barrier beside DDP are told apart",
+  async ([, launchers], context) => {
+    needs(context, "pytorch-2.10");
+    const stallBy = async (event) =>
+      stallIn(await hookedJob([...SOON, TRAIN, event], { launchers }));
+    expect(await stallBy("skip")).toMatch(
+      like(`${WAITS}; rank 1 .* has not entered it, and is in ${STUCK}`),
+    );
+    expect(await stallBy("extra-barrier")).toMatch(
+      like(
+        `rank 0 .* in the backward pass at ${lineOf("backward")}; rank 1 .* waits in barrier #\\d+ ` +
+          `at ${lineOf("extra barrier")}; they have entered different collectives`,
+      ),
+    );
+  },
+);
+
+test("a build lock is named, with its file", async () => {
+  expect(await stallIn(await hookedJob([...SOON, TRAIN, "build-lock"]))).toMatch(
+    new RegExp(
+      `${lineOf("build lock")}, inside wait at torch/utils/file_baton.py:\\d+, on the file lock$`,
+    ),
+  );
+});
+
+test("a rank that retries for ever is explained, and stops nothing", async () => {
+  const job = await hookedJob([...SOON, "--stall-timeout", "10s", TRAIN, "retry", "20"]);
+  expect(await job.logged("a long wait")).toMatch(
+    like(`a long wait of 1\\ds: ${WAITS}; rank 1 .* has not entered it, and is in retry at .*`),
+  );
+  expect(await job.ask(1, "top")).toMatch(/^a long wait [^]*\n1 +1 +awaited .*\n0 +0 +waiting /m);
+  fs.writeFileSync(`${job.cwd}/go`, "");
+  expect(await exitCodes(job.nodes)).toEqual([0, 0]);
+  expect(job.report(0).stallCount).toBe(0);
+});
+
+test("a rank that hangs in an exit handler is explained", async () => {
+  const job = await hookedJob([...SOON, TRAIN, "exit-handler", "12"]);
+  expect(await job.logged("a long wait")).toMatch(
+    like(`a long wait of 1\\ds: rank 1 \\(node 1\\) is exiting and is in ${STUCK}`),
+  );
+});
+
+test("ranks that wait for each other during a stop are not told to raise the grace", async () => {
+  const job = await hookedJob(["--grace", "8s", TRAIN, "stop-apart"]);
+  await job.nodes[1].printed("waits for its signal");
+  job.nodes[1].child.kill("SIGTERM");
+  await exitCodes(job.nodes);
+  const output = job.nodes[0].output();
+  expect(output).toMatch(new RegExp(`rank 0 still waited in .* at ${lineOf("backward")} when`));
+  expect(output).toMatch(new RegExp(`rank 1 still waited in barrier .*${lineOf("extra barrier")}`));
+  expect(output).toContain("a longer grace is unlikely to help");
+  expect(output).not.toContain("raise --grace");
+});
+
 test("the rank with another collective is the odd one", async () => {
   const job = await hookedJob([...SOON, TRAIN, "other-collective"], { perNode: 2 });
   expect(await stallIn(job)).toMatch(
@@ -87,7 +147,8 @@ test("ranks that are all inside one collective blame the network", async (contex
   const job = start(["unshare", "--net", "sh", "-c", script, AGENT], { env: launcherEnv("torch") });
   await job.printed("rank 1 step 3");
   job.child.stdin.write("\n");
-  const [line] = await job.printed("stalled for.*");
+  // The recorder's proof may come a little after the first warning.
+  const [line] = await job.printed("stalled for.*the network");
   expect(line).toMatch(
     /ranks 0-1 wait in .*; all have entered it, so the fault is in a device or the network/,
   );

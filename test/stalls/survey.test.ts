@@ -3,7 +3,7 @@ import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { REAL_CLOCK } from "../../agent/base/ticker.ts";
 import { timeoutCause } from "../../agent/blame/awaited.ts";
 import { headline } from "../../agent/blame/wording.ts";
-import { NO_FINDINGS } from "../../agent/stalls/findings.ts";
+import { FindingsLog, NO_FINDINGS } from "../../agent/stalls/findings.ts";
 import { Survey, SURVEY } from "../../agent/stalls/survey.ts";
 import { ProgressWatch } from "../../agent/stalls/watch.ts";
 
@@ -73,6 +73,40 @@ test("time in which node 0 did not run is not counted", async () => {
   let calls = 0;
   const after = (ms, call) => REAL_CLOCK.after(calls++ === 2 ? 100_000 : ms, call);
   expect(await secondOfHang([printsUntil(0)], {}, { ...REAL_CLOCK, after })).toBeGreaterThan(115);
+});
+
+test("a stall is over only once its ranks have entered another collective", async () => {
+  const startedAt = performance.now();
+  const second = () => Math.round((performance.now() - startedAt) / 1000);
+  // Rank 1 stands for 20 s, is busy for 30 s, and then comes.
+  const ranks = () =>
+    [0, 1].map((rank) => {
+      const collectives = second() < 50 ? 57 - rank : 10 + second();
+      const stillMs = second() < 50 ? 1000 * second() : 0;
+      return {
+        ...{ rank, nodeRank: 0, state: "running", collectives, groups: [["0", collectives]] },
+        ...{ stillMs, idleMs: rank === 1 && second() >= 20 ? 0 : stillMs },
+        ...{ call: rank === 0 ? "barrier" : null, pending: null, waitQuartiles: null },
+      };
+    });
+  const [log, told] = [new FindingsLog(), []];
+  const gather = async (_, { findings, isHeldUp }) => {
+    for (const { text } of log.update(findings, isHeldUp, 0))
+      told.push(`${second()}: ${text.split(":")[0]}`);
+    return { answers: new Map([[0, { ranks: ranks(), quietMs: 0 }]]), silentNodes: [] };
+  };
+  const survey = new Survey({
+    ...{ channel: { gather }, clock: REAL_CLOCK, ownSamples: () => ({ ranks: ranks() }) },
+    ...{ warningMs: "auto", stallTimeoutMs: Infinity, hangTimeoutMs: Infinity },
+    endedNodes: () => new Set(),
+  });
+  await vi.advanceTimersByTimeAsync(70_000);
+  survey.stop();
+  expect(told).toEqual([
+    "10: stalled for 10s",
+    "30: a long wait of 30s",
+    "50: the stall is over, after 19s",
+  ]);
 });
 
 test("a hang names the ranks that differ from the rest first", () => {

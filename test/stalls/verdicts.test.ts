@@ -7,8 +7,10 @@ import { FindingsLog, NO_FINDINGS } from "../../agent/stalls/findings.ts";
 import { foldRanks } from "../../agent/stalls/fold.ts";
 import { History } from "../../agent/stalls/history.ts";
 import { AutoLimit } from "../../agent/stalls/limit.ts";
+import { LongWaits } from "../../agent/stalls/long-wait.ts";
+import { RANKS } from "../../agent/stalls/queries.ts";
 import { findSlowRanks } from "../../agent/stalls/slow.ts";
-import { awaitedRanks, findStandstill } from "../../agent/stalls/standstill.ts";
+import { findFailedWait, findStandstill } from "../../agent/stalls/standstill.ts";
 import { describeStandstill, MAX_MESSAGE_LENGTH } from "../../agent/stalls/wording.ts";
 import { randomFrom } from "../support/random.ts";
 
@@ -19,6 +21,7 @@ const sample = (rank, more = {}) => ({
   ...{ rank, nodeRank: rank >> 3, worldSize: null, state: "running", collectives: 1, groups: [] },
   ...{ stillMs: LONG, idleMs: LONG, call: null, isPending: null, pending: null },
   ...{ usesPointToPoint: false, place: `train.py:${rank}`, activity: null, childPlace: null },
+  ...{ libraryPlace: null, blockedOn: null, isExiting: false },
   ...{ pace: 1, waitShare: 0, waitQuartiles: null },
   ...more,
 });
@@ -63,7 +66,7 @@ function runUntilBlocked({ size, subgroups, steps, stuck, stuckAt, isVisible }) 
   });
 }
 
-const blamed = (samples) => awaitedRanks(findStandstill(samples)).map(({ rank }) => rank);
+const blamed = (samples) => findStandstill(samples).culprits.map(({ rank }) => rank);
 
 test("the stuck rank alone is blamed, in any order of the samples", () => {
   fc.assert(
@@ -91,7 +94,8 @@ test("where the stuck rank does not report, no other is blamed with a stack that
   fc.assert(
     fc.property(jobs, (job) => {
       const samples = runUntilBlocked({ ...job, isVisible: true });
-      expect(findStandstill(samples.filter(({ rank }) => rank !== job.stuck))).toBeUndefined();
+      const found = findStandstill(samples.filter(({ rank }) => rank !== job.stuck));
+      expect(found).toMatchObject({ kind: "unreported", idleMs: 0, culprits: [] });
     }),
     SEEDED,
   );
@@ -165,6 +169,125 @@ test.for([
   expect([findStandstill(samples).kind, blamed(samples)]).toEqual([kind, ranks]);
 });
 
+const IN_57 = [["0", 57]];
+const recorded = (rank, name, sizes, more = {}) =>
+  sample(rank, { groups: IN_57, pending: { name, sizes, number: 57, previous: null }, ...more });
+const manyGroups = (first) => range(32).map((at) => [`${first + at}`, 2]);
+const absent = (more) => [waiting(0, IN_57), sample(1, { groups: [["0", 56]], ...more })];
+const BATON = { libraryPlace: "wait at torch/utils/file_baton.py:50", blockedOn: "/cache/lock" };
+
+test.for([
+  [
+    "all in one collective",
+    range(2).map((rank) => recorded(rank, "all_reduce", "[4]")),
+    "all have entered it, so the fault is in a device or the network",
+  ],
+  [
+    "the same, without a recorder",
+    [waiting(0, IN_57), waiting(1, IN_57)],
+    "no flight recorder has told whether their operations and sizes agree",
+  ],
+  [
+    "a barrier beside DDP, without a recorder",
+    [waiting(0, IN_57, { call: "barrier" }), sample(1, { groups: IN_57, activity: "backward" })],
+    "in the backward pass at train.py:1; they have entered different collectives",
+  ],
+  [
+    "a rank that has entered, and stands elsewhere",
+    [recorded(0, "all_reduce", "[4]"), sample(1, { groups: IN_57 })],
+    "rank 1 is at train.py:1; no rank is seen to be missing, but they are not proven to be in one collective",
+  ],
+  [
+    "an all-gather of two sizes",
+    [recorded(0, "all_gather", "[4]"), recorded(1, "all_gather", "[5]")],
+    "of size [5] at train.py:1; they have entered different collectives",
+  ],
+  [
+    "an all-to-all, whose sizes may differ",
+    [recorded(0, "all_to_all", "[4]"), recorded(1, "all_to_all", "[5]")],
+    "of size [5] at train.py:1; no rank is seen to be missing, but they are not proven to be in one collective",
+  ],
+  [
+    "more groups than a rank tells of",
+    [waiting(0, manyGroups(0)), sample(1, { groups: manyGroups(1) })],
+    "rank 1 (node 0) has not entered it, and is at train.py:1",
+  ],
+  [
+    "a rank that has raised in the backward pass",
+    [waiting(0, IN_57), sample(1, { groups: IN_57, state: "raised", activity: "backward" })],
+    "train.py:0; rank 1 (node 0) has raised an exception at train.py:1",
+  ],
+  [
+    "a build lock",
+    absent(BATON),
+    "is at train.py:1, inside wait at torch/utils/file_baton.py:50, on the file /cache/lock",
+  ],
+  [
+    "a library's line that is the place already",
+    absent({ place: "wait at file_baton.py:50", ...BATON }),
+    "is in wait at file_baton.py:50, on the file /cache/lock",
+  ],
+])("the message for %s", ([, samples, ending]) => {
+  expect(describeStandstill(findStandstill(samples)).slice(-ending.length)).toBe(ending);
+});
+
+test("a rank that a collective has thrown out waits no more, but shows whom it waited for", () => {
+  const [first, second] = absent();
+  const samples = [{ ...first, state: "raised" }, second];
+  expect(findStandstill(samples)).toBeUndefined();
+  expect(findFailedWait(samples)).toMatchObject({
+    waiters: [{ rank: 0 }],
+    culprits: [{ rank: 1 }],
+  });
+});
+
+test("top shows a rank as waiting where only another node's counter shows it", () => {
+  const samples = [sample(0, { groups: IN_57 }), sample(8, { groups: [["0", 56]] })];
+  const rows = RANKS.merge(samples.map((each) => [{ sample: each, isOver: false }]));
+  expect(rows.map(({ state }) => state)).toEqual(["waiting", "running"]);
+});
+
+/** The first message of a job that is surveyed each second, with a limit of 10 s. */
+function firstLongWait(samplesAt) {
+  const waits = new LongWaits();
+  const found = range(100).map((second) => {
+    const samples = samplesAt(second);
+    return waits.note(samples, findStandstill(samples), 10_000, 1000 * second);
+  });
+  return found.find(Boolean)?.message;
+}
+
+const busyAt = (place, stillMs) => [
+  waiting(0, IN_57, { stillMs }),
+  sample(1, { groups: [["0", 56]], idleMs: 0, place }),
+];
+
+test.for([
+  [
+    "a rank that retries",
+    (second) => busyAt(second % 3 ? "data.py:8" : "data.py:9", 1000 * second),
+    "a long wait of 30s: rank 0 waits in all_reduce #57 at train.py:0; rank 1 (node 0) has not entered it, and is at data.py:8",
+  ],
+  ["shorter waits", (second) => busyAt("data.py:8", 1000 * (second % 30)), undefined],
+  [
+    "a rank that does not report",
+    (second) => [waiting(0, IN_57, { worldSize: 2, stillMs: 1000 * second })],
+    "a long wait of 30s: rank 0 waits in all_reduce #57 at train.py:0; they may wait for a rank that does not report",
+  ],
+  [
+    "an exit handler, after a long save",
+    (second) => [sample(0, { state: "left", isExiting: second > 50 })],
+    "a long wait of 30s: rank 0 (node 0) is exiting and is at train.py:0",
+  ],
+  [
+    "a thread that trains after the script has returned",
+    () => [sample(0, { isExiting: true, stillMs: 0 })],
+    undefined,
+  ],
+])("the long wait for %s", ([, samplesAt, expected]) => {
+  expect(firstLongWait(samplesAt)).toBe(expected);
+});
+
 test("a last rank that uploads alone, and launches that stay on their nodes, are no standstill", () => {
   const left = sample(1, { state: "left", groups: [["0", 99]] });
   expect(findStandstill([sample(0, { groups: [["0", 100]] }), left])).toBeUndefined();
@@ -230,24 +353,25 @@ test("a stall is logged when it starts, when its culprit changes, now and then, 
   const log = new FindingsLog();
   const tell = (seconds, rank) =>
     log.update(
-      { slowRanks: [], stall: { seconds, awaitedRanks: [rank], message: `${seconds}` } },
+      { ...NO_FINDINGS, stall: { seconds, awaitedRanks: [rank], message: `${seconds}` } },
+      true,
       5000 + 1000 * seconds,
     );
   const notes = [
     tell(10, 1),
-    tell(11, 1),
-    tell(12, 2),
-    tell(71, 2),
-    tell(72, 2),
-    log.update(NO_FINDINGS, 78_000),
+    tell(16, 1),
+    tell(17, 2),
+    tell(101, 2),
+    tell(102, 2),
+    log.update(NO_FINDINGS, false, 108_000),
   ];
   expect(notes.flat().map(({ text }) => text)).toEqual([
     "10",
-    "12",
-    "72",
-    "the stall is over, after 1m12s",
+    "17",
+    "102",
+    "the stall is over, after 1m42s",
   ]);
-  expect(log.summary.stalls).toEqual([{ beganAt: 5000, seconds: 72 }]);
+  expect(log.summary.stalls).toEqual([{ beganAt: 5000, seconds: 102 }]);
 });
 
 test("folding keeps every rank once", () => {

@@ -34,6 +34,10 @@ const NEEDS = {
     isMet: () => ["torch", "deepspeed"].every((name) => existsSync(`${launchers}/${name}/.ready`)),
     remedy: "PyTorch: run test/support/install-launchers.sh (needs micromamba and 3.5 GB)",
   },
+  "pytorch-2.10": {
+    isMet: () => existsSync(`${launchers}/torch-2.10/bin/torchrun`),
+    remedy: "PyTorch 2.10: run test/support/install-launchers.sh (needs micromamba)",
+  },
   workloads: {
     isMet: () => existsSync(`${launchers}/workloads/.ready`),
     remedy: "transformers and Lightning: run test/support/install-launchers.sh (needs micromamba)",

@@ -8,7 +8,14 @@ import { processTable } from "./process-table.ts";
 
 const REPORT = {
   ...{ collectives: 0, groups: [], hasLeft: false, isPending: null, pending: null, frames: [] },
-  ...{ usesPointToPoint: false, place: null, call: null, activity: null },
+  ...{
+    usesPointToPoint: false,
+    place: null,
+    call: null,
+    activity: null,
+    blockedOn: null,
+    isExiting: false,
+  },
   ...{ moves: 0, samples: 0, waitingSamples: 0, profile: [] },
   progress: {
     ...{ countsSteps: false, missesSteps: false, saves: [] },

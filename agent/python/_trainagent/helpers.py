@@ -14,7 +14,10 @@ from .native import __builtins__ as __builtins__
 from .native import posix, variable
 
 SEATS = 8
-FORKING = ("/multiprocessing/popen_fork.py", "/multiprocessing/forkserver.py")
+FORKING = (
+    *("/multiprocessing/popen_fork.py", "/multiprocessing/forkserver.py"),
+    *("/multiprocess/popen_fork.py", "/multiprocess/forkserver.py"),
+)
 
 
 def is_helper() -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import stack
+from . import blocked, stack
 from .collectives import Collectives
 from .collector import without_gil
 from .ledger import progress
@@ -91,6 +91,7 @@ class Sampler:
         if is_pending and is_stalled and self._pending[0] != collectives.advanced_at:
             self._pending = (collectives.advanced_at, collectives.oldest_pending())
         is_current = is_pending and self._pending[0] == collectives.advanced_at
+        is_blocked = not position.call and min(still_for, self.still_for(now)) >= STANDSTILL_SECONDS
         report = {
             "collectives": collectives.total(),
             "groups": collectives.counters(),
@@ -103,6 +104,8 @@ class Sampler:
             "place": position.place,
             "call": position.call,
             "activity": position.activity,
+            "blockedOn": blocked.find_file(self._thread_id, frames) if is_blocked else None,
+            "isExiting": stack.is_exiting(),
             "moves": self._moves,
             "loop": self._loop(now),
             "samples": self._samples,

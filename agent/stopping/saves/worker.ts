@@ -6,6 +6,9 @@ import type { Process } from "../../os/process-table.ts";
 import type { Member } from "../../ranks/member.ts";
 import type { Trainer } from "../../ranks/table.ts";
 import type { Method } from "../../rpc/requests.ts";
+import { SampledProcess } from "../../stalls/sampled-process.ts";
+import { isWaiting } from "../../stalls/standstill.ts";
+import { nameWait } from "../../stalls/wording.ts";
 import type { Freezer } from "../freezer.ts";
 import { lastErrorLine, type WorkerOutcome } from "../summary.ts";
 import type { SaveState } from "./agreement.ts";
@@ -22,6 +25,7 @@ const WORKER_PAUSE: Method<boolean, null> = {
 /** A save without a change for this long may be waiting for a rank that is paused. */
 const BLOCKED_MS = 1000;
 const FREEZE_MS = 200;
+const SAMPLE_MS = 1000;
 /** How a handler ends a worker in good order, or passes the signal on. */
 const ORDERLY = [0, -15, 143, -2, 130];
 
@@ -50,6 +54,11 @@ export class StoppingWorker {
   private pausedAt: number | undefined;
   /** Decided when the grace is over. */
   private isKilled: boolean | undefined;
+  /** The collective in which it stood then. */
+  private lastWait: string | null = null;
+  /** The attempt's own samples are those from before the stop. */
+  private readonly sampled: SampledProcess;
+  private sampledAt = this.startedAt;
 
   constructor(
     { rank, member, process }: Trainer,
@@ -59,6 +68,7 @@ export class StoppingWorker {
   ) {
     [this.rank, this.member, this.process] = [rank, member, process];
     this.hasHandler = process.handles("SIGTERM") || process.ignores("SIGTERM");
+    this.sampled = new SampledProcess(member, Date.now);
   }
 
   /** A step can be too short for the agent to catch it, so the worker stops itself there. */
@@ -86,6 +96,10 @@ export class StoppingWorker {
     const isInGap = !isOpen && !this.member.scriptEnd && this.writes.isInGap(now);
     if (isInGap) this.gapsMs += now - this.lookedAt;
     this.lookedAt = now;
+    if (now - this.sampledAt >= SAMPLE_MS) {
+      this.sampledAt = now;
+      void this.sampled.refresh();
+    }
 
     if (isOpen || (isInGap && this.gapsMs < this.patience.gapsMs))
       this.state = now - this.writes.changedAt < BLOCKED_MS ? "writing" : "blocked";
@@ -119,7 +133,11 @@ export class StoppingWorker {
   /** One that is held, and in no save, loses nothing: it dies of SIGTERM as it would have before. */
   noteDeadline(): void {
     const isSpared = this.mayBePaused && !this.writes.isOpen(Date.now());
-    this.isKilled ??= this.process.isAlive() && !isSpared;
+    if (this.isKilled !== undefined) return;
+    this.isKilled = this.process.isAlive() && !isSpared;
+    const sample = this.sampled.sample(this.rank, 0);
+    if (this.state !== "writing" && isWaiting(sample, sample.activity === "backward"))
+      this.lastWait = nameWait({ ...sample, number: undefined }, true);
   }
 
   /** `printed` is the output since the stop began, for a worker whose hook told no exception. */
@@ -133,7 +151,7 @@ export class StoppingWorker {
       traceback !== undefined && status !== 0 && !/^KeyboardInterrupt/m.test(traceback);
     const { finished, unfinished, unconfirmed } = this.writes.account();
     const cut = { rank, unfinished: [...unfinished, ...this.writes.openFiles], unconfirmed };
-    if (this.isKilled) return { ...cut, outcome: "killed", detail: null };
+    if (this.isKilled) return { ...cut, outcome: "killed", detail: this.lastWait };
     if (hasRaised || !isOrderly) {
       const signal = signalName(status);
       const error = signal && !hasRaised ? undefined : lastErrorLine(traceback ?? printed);
