@@ -10,8 +10,12 @@ export const activity = v.nullable(v.picklist(["loading", "compiling", "backward
 export const MAX_GROUPS = 32;
 /** Each process group's id, and how many collectives the rank has entered there. Latest first. */
 export const groups = list(v.tuple([id, count]), MAX_GROUPS);
-/** The oldest collective that has not completed, as PyTorch's flight recorder names it. */
-export const pending = v.nullable(v.object({ name: line(60), sizes: line(60) }));
+const recorded = v.object({ name: line(60), sizes: line(60) });
+export type Recorded = v.InferOutput<typeof recorded>;
+/** The flight recorder's oldest collective that has not completed, its number in its group, and the one before. */
+export const pending = v.nullable(
+  v.object({ ...recorded.entries, number: count, previous: v.nullable(recorded) }),
+);
 export const blockedOn = v.nullable(line(300));
 
 const frame = v.tuple([v.string(), v.string(), v.number()]);

@@ -6,7 +6,7 @@
 //    2       56        12       is awaited, but waits for 3
 //    3       56        11       is awaited, and waits for nobody: the one to blame
 import { greatest, groupBy, least } from "../base/lists.ts";
-import { MAX_GROUPS } from "../ranks/protocol.ts";
+import { MAX_GROUPS, type Recorded } from "../ranks/protocol.ts";
 import { splitIntoWorlds, type RankSample } from "./samples.ts";
 
 /** Samples of different ranks are up to a second apart, so only ranks that stand this long count. */
@@ -168,9 +168,10 @@ function countersOf(
   return counters;
 }
 
-/** The first collective that some rank has not entered, or else the last one that this rank has. */
+/** By the recorder, or the first collective that some rank has not entered, or the last that this one has. */
 function awaitedNumber(sample: RankSample, lowest: Map<string, number>): number | undefined {
   if (isSettingUp(sample) || sample.usesPointToPoint) return undefined;
+  if (sample.pending?.number) return sample.pending.number;
   for (const [id, entered] of sample.groups) {
     const behind = lowest.get(id) ?? entered;
     if (behind < entered) return behind + 1;
@@ -181,17 +182,29 @@ function awaitedNumber(sample: RankSample, lowest: Map<string, number>): number 
 /** These take the same sizes on every rank. A gather or an all-to-all need not. */
 const EVEN = /^_?(all_?reduce|broadcast|reduce|all_?gather|reduce_scatter)(_base)?$/;
 
-const evenSizes = ({ pending }: RankSample): string | undefined =>
-  pending && EVEN.test(pending.name) ? pending.sizes : undefined;
+const keyOfRecorded = ({ name, sizes }: Recorded): string =>
+  EVEN.test(name) ? name + sizes : name;
+
+/** The lowest number among these ranks' pending collectives. */
+export const firstPending = (ranks: readonly RankSample[]): number =>
+  least(ranks.map(({ pending }) => pending?.number ?? Infinity));
+
+/** What a rank had entered as that number, if it has just got through it. */
+export const passed = ({ pending }: RankSample, number: number): Recorded | null =>
+  pending?.number === number + 1 ? pending.previous : null;
 
 const latestGroup = ({ groups }: RankSample): string | undefined => groups[0]?.[0];
 
 /** The ranks that differ from the majority of their group are blamed. Without a majority, nobody is. */
 function findMismatch(waiters: readonly Waiter[]): RankSample[] | undefined {
-  const byRecorder = (each: RankSample): string => `${each.pending?.name} ${evenSizes(each)}`;
   const byStack = ({ call, activity }: RankSample): string | null =>
     call ?? (activity === "backward" ? activity : null);
   for (const members of groupBy(waiters, latestGroup)) {
+    const first = firstPending(members);
+    const byRecorder = (each: RankSample): string | null => {
+      const recorded = each.pending?.number === first ? each.pending : passed(each, first);
+      return recorded && keyOfRecorded(recorded);
+    };
     const keyOf = members.every(({ pending }) => pending) ? byRecorder : byStack;
     const kinds = groupBy(members.filter(keyOf), keyOf).sort((a, b) => b.length - a.length);
     const [largest = [], ...odd] = kinds;
@@ -200,11 +213,15 @@ function findMismatch(waiters: readonly Waiter[]): RankSample[] | undefined {
   return undefined;
 }
 
+/** Ranks may disagree on the root of these, which the flight recorder does not have. */
+const ROOTED = /^_?(broadcast|reduce|gather|scatter)(_oop)?$/;
+
 /** Only the flight recorder proves that it is the same operation, with the same sizes. */
 function areInOneCollective(waiters: readonly Waiter[]): boolean {
-  const keyOf = ({ groups, pending }: Waiter): string => JSON.stringify([groups[0], pending]);
+  const keyOf = ({ pending }: Waiter): string =>
+    `${pending?.number} ${pending?.name} ${pending?.sizes}`;
   return (
-    waiters.every(({ pending }) => pending) &&
+    waiters.every(({ pending }) => pending && !ROOTED.test(pending.name)) &&
     groupBy(waiters, latestGroup).every(
       (members) => members.length > 1 && new Set(members.map(keyOf)).size === 1,
     )

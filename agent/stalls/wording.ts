@@ -3,7 +3,13 @@ import { groupBy } from "../base/lists.ts";
 import { safe, type SafeText } from "../base/safe.ts";
 import { formatRanges } from "../base/text.ts";
 import type { RankSample } from "./samples.ts";
-import { collectiveName, type Standstill, type Waiter } from "./standstill.ts";
+import {
+  collectiveName,
+  firstPending,
+  passed,
+  type Standstill,
+  type Waiter,
+} from "./standstill.ts";
 
 /** Of each side, this many kinds of ranks are named. */
 const MAX_KINDS = 3;
@@ -14,11 +20,14 @@ export const MAX_MESSAGE_LENGTH = 2000;
 export function describeStandstill(standstill: Standstill): SafeText {
   const { kind, waiters, culprits, bystanders } = standstill;
   const mayDiffer = kind === "mismatch" || kind === "unclear";
-  const waiting = describeKinds(
-    waiters,
-    kind === "mismatch",
-    (each) => `{waits|wait} in ${nameWait(each, mayDiffer)}`,
-  );
+  const first = firstPending(waiters);
+  const waiting = describeKinds(waiters, kind === "mismatch", (each) => {
+    const last = mayDiffer && passed(each, first);
+    const before = last
+      ? `{has|have} passed ${last.name} #${first} of size ${last.sizes}, and `
+      : "";
+    return `${before}{waits|wait} in ${nameWait(each, mayDiffer)}`;
+  });
   const isOneWait = new Set(waiters.map(collectiveName)).size === 1;
   const absence = waiters.some(({ usesPointToPoint }) => usesPointToPoint)
     ? "{is|are} awaited"

@@ -204,16 +204,17 @@ class Recorder(WithPyTorch):
 
         done = [entry(1, "gloo:barrier", retired=True), entry(2, "nccl:gather", state="completed")]
         part = entry(3, "nccl:all_gather")
+        third = {"sizes": "[8, 2]", "number": 3}
         rows = {
             "none": (done, None),
             "the first of two": (
                 [*done, entry(3, "nccl:all_reduce"), entry(4, "nccl:broadcast")],
-                {"name": "all_reduce", "sizes": "[8, 2]"},
+                {"name": "all_reduce", **third, "previous": {"name": "gather", "sizes": "[8, 2]"}},
             ),
             "no part of a finished batch": ([part, entry(3, "nccl:coalesced", True)], None),
             "the first part of an open one": (
                 [part, entry(3, "nccl:coalesced")],
-                {"name": "all_gather", "sizes": "[8, 2]"},
+                {"name": "all_gather", **third, "previous": None},
             ),
         }
         self.check(oldest, rows)

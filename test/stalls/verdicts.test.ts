@@ -138,7 +138,9 @@ test.for([
   [
     "another size",
     range(3).map((rank) =>
-      waiting(rank, [["a", 2]], { pending: { name: "all_reduce", sizes: rank ? "[4]" : "[5]" } }),
+      waiting(rank, [["a", 2]], {
+        pending: { name: "all_reduce", sizes: rank ? "[4]" : "[5]", number: 2 },
+      }),
     ),
     "mismatch",
     [0],
@@ -201,6 +203,32 @@ test.for([
     "an all-gather of two sizes",
     [recorded(0, "all_gather", "[4]"), recorded(1, "all_gather", "[5]")],
     "of size [5] at train.py:1; they have entered different collectives",
+  ],
+  [
+    "a smaller all-reduce, which one rank has got through",
+    [
+      recorded(0, "all_reduce", "[3]"),
+      sample(1, {
+        groups: [["0", 58]],
+        pending: {
+          name: "barrier",
+          sizes: "",
+          number: 58,
+          previous: { name: "all_reduce", sizes: "[2]" },
+        },
+      }),
+    ],
+    "has passed all_reduce #57 of size [2], and waits in barrier #58 at train.py:1; they have entered different collectives",
+  ],
+  [
+    "one collective, beyond which a device's host has run ahead",
+    [recorded(0, "all_reduce", "[4]"), recorded(1, "all_reduce", "[4]", { groups: [["0", 60]] })],
+    "all_reduce #57 at train.py:1; all have entered it, so the fault is in a device or the network",
+  ],
+  [
+    "a broadcast, whose source may differ",
+    range(2).map((rank) => recorded(rank, "broadcast", "[4]")),
+    "but they are not proven to be in one collective",
   ],
   [
     "an all-to-all, whose sizes may differ",

@@ -98,7 +98,7 @@ class Collectives:
             return True
         return False if statuses and all(statuses) else None
 
-    def oldest_pending(self) -> dict[str, str] | None:
+    def oldest_pending(self) -> dict[str, Any] | None:
         """This takes tens of milliseconds and queries the device, so it is only for a stall."""
         for dump in self._dump(with_entries=True):
             entries = dump.get("entries", [])
@@ -106,8 +106,7 @@ class Collectives:
             last_of = {_batch(entry): entry for entry in entries}
             for entry in entries:
                 if _is_open(entry) and _is_open(last_of[_batch(entry)]):
-                    name = entry["profiling_name"].split(":", 1)[-1]
-                    return {"name": name[:60], "sizes": str(entry["input_sizes"])[1:-1][:60]}
+                    return _describe_pending(entry, entries)
         return None
 
     def _dump(self, with_entries: bool) -> list[dict[str, Any]]:
@@ -146,6 +145,18 @@ def _backends(world: Any, group: Any) -> list[str]:
     if told == "undefined":
         told = world.pg_backend_config[group]
     return [each for each in RECORDERS if each in told]
+
+
+def _describe_pending(entry: dict[str, Any], entries: list[dict[str, Any]]) -> dict[str, Any]:
+    """Where sizes differ, one rank may get through. So the collective before counts too."""
+    group, number = entry.get("pg_id"), int(entry.get("collective_seq_id", 0))
+    previous = next((each for each in entries if _batch(each)[:2] == (group, number - 1)), None)
+    return {**_describe(entry), "number": number, "previous": previous and _describe(previous)}
+
+
+def _describe(entry: dict[str, Any]) -> dict[str, str]:
+    name = entry["profiling_name"].split(":", 1)[-1]
+    return {"name": name[:60], "sizes": str(entry["input_sizes"])[1:-1][:60]}
 
 
 def _batch(entry: dict[str, Any]) -> tuple[object, ...]:

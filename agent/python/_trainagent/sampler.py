@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 MOVE_SECONDS = 3
 # Once the collectives stand still for this long, the recorder is asked whether one is pending.
 STANDSTILL_SECONDS = 1
-# After this long, it is asked which.
-STALL_SECONDS = 8
+# After this long, it is asked which. The earliest warning comes a second later.
+STALL_SECONDS = 4
 # To enqueue work on a device takes far less, so a call that lasts this long is a wait.
 LONG_CALL_SECONDS = 0.002
 MAX_POSITIONS = 64
@@ -50,7 +50,7 @@ class Sampler:
         self._outside_backward_at = 0.0
         self._samples = self._waiting = 0
         self._profile: dict[Frame, int] = {}
-        self._pending: tuple[float, dict[str, str] | None] = (-1, None)
+        self._pending: tuple[float, dict[str, Any] | None] = (-1, None)
 
     def look(self, now: float) -> None:
         """Reads the stack and the counters."""
