@@ -1,6 +1,6 @@
-// Measures the agent beside its peers, and prints the table of docs/performance.md.
+// Measures the agent beside its peers, and prints the table of docs/reference/performance.md.
 // Arguments choose benchmarks by name. `dns` runs only when it is named, and prints the table of
-// docs/barrier.md. TRIES sets the number of tries behind each median, and
+// docs/internals/barrier.md. TRIES sets the number of tries behind each median, and
 // SAVE_SECONDS the time between the Trainer job's own saves.
 import { existsSync } from "node:fs";
 import os from "node:os";

@@ -9,7 +9,7 @@ import { PLATFORMS } from "../agent/topology/platforms/index.ts";
 import { read } from "./support/files.ts";
 import { inProject } from "./support/machine.ts";
 
-const page = (name) => read(inProject("docs", name));
+const page = (name) => read(inProject("docs/reference", name));
 const firstCells = (text) => [...text.matchAll(/^\| `(\w[\w-]*)` \|/gm)].map(([, name]) => name);
 
 test("the settings page has each setting as it is declared, and each exit code", () => {
@@ -65,5 +65,7 @@ test("the signatures page is what the catalogue says", async () => {
   const tables = Object.entries(SUBJECTS).map(
     ([subject, entries]) => `\n## ${subject}\n\n${head}${entries.map(row).join("")}`,
   );
-  await expect(introduction + tables.join("")).toMatchFileSnapshot("../docs/signatures.md");
+  await expect(introduction + tables.join("")).toMatchFileSnapshot(
+    "../docs/reference/signatures.md",
+  );
 });

@@ -133,7 +133,7 @@ test("another run in the same folder is refused, unless the check is skipped", C
 });
 
 test("a bare loop is warned of, and the manual's lines save and resume it", CHAIN, async () => {
-  const [, lines] = /```python\n([^]*?)```/.exec(read(inProject("docs/checkpoints.md")));
+  const [, lines] = /```python\n([^]*?)```/.exec(read(inProject("docs/reference/checkpoints.md")));
   const args = [...BOTH, ...script("accelerate", STEPS, fileWith(lines))];
   const cwd = folder();
   const runs = await evictRepeatedly(args, cwd, ["saving", "step"], EVICTIONS - 1);

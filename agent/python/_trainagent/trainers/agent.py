@@ -17,7 +17,7 @@ SETTINGS = (
     if os.environ.get("TRAINAGENT_FAULT_TOLERANT") == "true"
     else " and ".join(name for name, is_asked in _ASKED.items() if is_asked)
 )
-OWN_LOOP_FIX = "save and resume in the loop itself; docs/checkpoints.md has the lines"
+OWN_LOOP_FIX = "save and resume in the loop itself; docs/reference/checkpoints.md has the lines"
 # The agent deletes only a folder that holds this file.
 EXTRA_MARKER = ".trainagent-extra"
 
