@@ -15,6 +15,7 @@ const REPORT = {
     activity: null,
     blockedOn: null,
     isExiting: false,
+    loop: null,
   },
   ...{ moves: 0, samples: 0, waitingSamples: 0, profile: [] },
   progress: {
