@@ -54,7 +54,8 @@ function expectWhole(cwd, names) {
 /** A worker that is not held dies at once, so a file that grows shows that it is held. */
 async function untilItGrows(file) {
   const { size } = fs.statSync(file);
-  await expect.poll(() => fs.statSync(file).size).toBeGreaterThan(size + 20_000);
+  const sizeNow = () => fs.statSync(file).size;
+  await expect.poll(sizeNow, { timeout: 20_000 }).toBeGreaterThan(size + 80_000);
 }
 
 test.for([
