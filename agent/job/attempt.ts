@@ -5,6 +5,7 @@ import { orUndefined } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { REAL_CLOCK } from "../base/ticker.ts";
 import { within } from "../base/waiting.ts";
+import { within } from "../base/waiting.ts";
 import { askSystem } from "../blame/ask-system.ts";
 import type { Cause } from "../blame/cause.ts";
 import type { AttemptLedger } from "../checkpoints/attempt-ledger.ts";
@@ -29,6 +30,9 @@ import { healthyMs, type Span } from "./restarts.ts";
 import type { AttemptConfig } from "./state/leader.ts";
 import { supervise } from "./supervise.ts";
 import type { Training, TrainingOptions } from "./training.ts";
+
+/** A hook that can get the GIL answers well within this. */
+const LAST_STEP_MS = 250;
 
 /** What the barrier has settled for all nodes. */
 export interface Terms extends Omit<AttemptConfig, "countEarnedRestarts" | "mayRestartHelp"> {
@@ -81,11 +85,12 @@ export class Attempt {
         handlers: this.handlers,
         agreement: new SaveAgreement(this.channel),
         askSystem: (failure) => askSystem(failure, context, plan),
-        beforeStop: (cause) => {
+        beforeStop: async (cause) => {
           this.noteStop();
           // What has failed a check must not save, not even from its handler of SIGTERM.
           if (cause?.kind === "refused") training.killRanks();
-          return trainers.beforeStop(init.signals.stop.aborted || cause?.kind === "stopped");
+          const isAskedFor = init.signals.stop.aborted || cause?.kind === "stopped";
+          await Promise.all([trainers.beforeStop(isAskedFor), this.readLastSteps()]);
         },
       },
     });
@@ -163,12 +168,17 @@ export class Attempt {
     const { progress } = this.agent.status;
     const { ledger } = this;
     ledger?.noteStop();
-    // The ranks that are left know the exact step at which the job has ended.
-    for (const [, each] of progress?.sampler.ranks() ?? []) void each.refresh();
     const now = performance.now();
     const since = ledger?.trainingSince ?? (ledger?.read().isCounting ? now : this.startedAt);
     const stalledMs = 1000 * (progress?.history.current.stall?.seconds ?? 0);
     return (this.span = { lengthMs: now - since, stalledMs });
+  }
+
+  /** The ranks that are left know the exact step at which the job ends, until SIGTERM kills them. */
+  private async readLastSteps(): Promise<void> {
+    const ranks = this.agent.status.progress?.sampler.ranks().map(([, each]) => each) ?? [];
+    const asked = ranks.filter(({ member, isSilent }) => member.step !== undefined && !isSilent);
+    await within(LAST_STEP_MS, Promise.all(asked.map((each) => each.refresh())));
   }
 
   private beginLedger(training: Training, launches: Launches, { topology }: Plan): AttemptLedger {

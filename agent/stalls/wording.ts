@@ -23,9 +23,8 @@ export function describeStandstill(standstill: Standstill): SafeText {
   const first = firstPending(waiters);
   const waiting = describeKinds(waiters, kind === "mismatch", (each) => {
     const last = mayDiffer && passed(each, first);
-    const before = last
-      ? `{has|have} passed ${last.name} #${first} of size ${last.sizes}, and `
-      : "";
+    const size = last && last.sizes ? ` of size ${last.sizes}` : "";
+    const before = last ? `{has|have} passed ${last.name} #${first}${size}, and ` : "";
     return `${before}{waits|wait} in ${nameWait(each, mayDiffer)}`;
   });
   const isOneWait = new Set(waiters.map(collectiveName)).size === 1;
@@ -90,8 +89,10 @@ function describeKinds<T extends RankSample>(
 
 /** "all_reduce #57 at train.py:37". With `inFull`, it has all by which two ranks' waits may differ. */
 export function nameWait(waiter: Waiter, inFull: boolean): string {
-  const { number, place, pending, activity } = waiter;
-  const name = collectiveName(waiter);
+  const { number, place, pending, activity, call } = waiter;
+  // The number and the size are the recorder's. Its collective may be another thread's.
+  const name =
+    pending && !isSameCollective(call, pending.name) ? pending.name : collectiveName(waiter);
   return [
     name ?? "collective",
     number && `#${number}`,
@@ -102,6 +103,10 @@ export function nameWait(waiter: Waiter, inFull: boolean): string {
     .filter(Boolean)
     .join(" ");
 }
+
+/** Only a barrier is sure to differ, since many calls are made of collectives with other names. */
+const isSameCollective = (call: string | null, recorded: string): boolean =>
+  call !== "barrier" || /barrier|all_?reduce/.test(recorded);
 
 function describeCulprit(culprit: RankSample, absence: string): string {
   const { state, place } = culprit;

@@ -56,8 +56,9 @@ export function readCounts(
   }
 
   if (!canMeet || range.least > range.most || range.most > MAX_NODES) {
+    const problem = canMeet ? "is not a usable range" : "is a range, which needs a rendezvous";
     const fix = `write it as MIN:MAX, up to ${MAX_NODES}, with --rdzv_backend=c10d and --rdzv_endpoint, or as one number`;
-    problems.push(withFix(`the node count ${describe(decider)} is not a usable range`, fix));
+    problems.push(withFix(`the node count ${describe(decider)} ${problem}`, fix));
   }
   const fixed = ranked.find((each) => each !== decider && each.precedence !== "default");
   const isOutside = Number(fixed?.value) < range.least || Number(fixed?.value) > range.most;

@@ -223,10 +223,10 @@ describe("the launcher's line", () => {
     ],
     [["accelerate", "launch", "--num_processes=3"], "a multiple of 2"],
     [["torchrun", "--nnodes=1:1"], "both 1 (torchrun --nnodes) and 2 (WORLD_SIZE)"],
-    [["torchrun", "--nnodes=1:4"], "not a usable range"],
+    [["torchrun", "--nnodes=1:4"], "needs a rendezvous"],
     [
       ["torchrun", "--nnodes=1:4", "--rdzv_backend=c10d", "--rdzv_endpoint=localhost:0"],
-      "not a usable range",
+      "needs a rendezvous",
     ],
     [["torchrun", "--nnodes=3:4", "--rdzv_backend=c10d", "--rdzv_endpoint=head"], "both 3:4"],
     [["torchrun", "--nnodes=1:1", "--rdzv_backend=c10d", "--rdzv_endpoint=head"], "both 1:1"],
