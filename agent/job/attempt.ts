@@ -5,7 +5,6 @@ import { orUndefined } from "../base/errors.ts";
 import type { Log } from "../base/log.ts";
 import { REAL_CLOCK } from "../base/ticker.ts";
 import { within } from "../base/waiting.ts";
-import { within } from "../base/waiting.ts";
 import { askSystem } from "../blame/ask-system.ts";
 import type { Cause } from "../blame/cause.ts";
 import type { AttemptLedger } from "../checkpoints/attempt-ledger.ts";

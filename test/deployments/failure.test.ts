@@ -19,6 +19,7 @@ test("kubectl describe and the report show the same first cause of a failed job"
   for (const text of descriptions) expect(text).toContain("ValueError: a bad batch");
 
   const { stdout } = await runAgent(["report", `${job.claims}/logs`]);
-  expect(stdout).toMatch(/^Job train \(2 nodes\) failed\. It made 4 attempts/);
+  // The same error twice, before any step of an optimizer, ends the job.
+  expect(stdout).toMatch(/^Job train \(2 nodes\) failed\. It made 2 attempts/);
   expect(stdout).toContain(causes[0]);
 });
