@@ -91,9 +91,7 @@ export class StoppingWorker {
   look(children: readonly Process[]): void {
     if (this.isKilled) return;
     const now = Date.now();
-    // Python closes a failed script's files as it ends, which does not make them whole.
-    const hasFailed = this.member.raised && this.member.scriptEnd;
-    if (!hasFailed) this.writes.look(this.process, children, now);
+    this.writes.look(this.process, children, now);
     const isOpen = this.writes.isOpen(now);
     const isInGap = !isOpen && !this.member.scriptEnd && this.writes.isInGap(now);
     if (isInGap) this.gapsMs += now - this.lookedAt;

@@ -34,6 +34,9 @@ export class Writes {
   private readonly children = new Set<Member>();
   private readonly settledBefore: number;
   private readonly files = new Map<string, { isOpen: boolean; changedAt: number }>();
+  /** Python closes a failed script's files as it ends, which does not make them whole. */
+  private readonly abandoned: string[] = [];
+  private raisedAt: number | undefined;
   private lookedAt: number;
   private hasUnknownFile = false;
   private living = new Set<number>();
@@ -57,8 +60,10 @@ export class Writes {
       this.children.add(child);
 
     const isTold = this.saves.some(({ endedAt }) => (endedAt ?? now) >= this.lookedAt);
-    for (const [name, { isOpen }] of this.files) {
+    if (this.member.raised) this.raisedAt ??= now;
+    for (const [name, { isOpen, changedAt }] of this.files) {
       if (!isOpen || seen.some((each) => each.isOpen && each.path === name)) continue;
+      if (!isTold && changedAt < (this.raisedAt ?? 0)) this.abandoned.push(name);
       // A save that is told speaks for the files that it has closed.
       if (isTold) this.files.delete(name);
       else this.files.set(name, { isOpen: false, changedAt: now });
@@ -109,9 +114,8 @@ export class Writes {
     const { saves } = this;
     const whole = saves.filter(({ state }) => state === "whole");
     const complete = whole.filter((each) => !each.isPart || this.isSettled(each));
-    const unfinished = saves.flatMap((each) =>
-      each.state === "open" || each.state === "torn" ? each.path : [],
-    );
+    const cut = saves.filter(({ state }) => state === "open" || state === "torn");
+    const unfinished = [...cut.map((each) => each.path), ...this.abandoned];
     const unconfirmed = [...whole.map((each) => each.path), ...this.files.keys()].filter(
       (name) =>
         ![...complete.map((each) => each.path), ...unfinished].some((top) => isInside(name, top)),
