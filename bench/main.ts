@@ -1,4 +1,4 @@
-// Measures the agent beside its peers, and prints the table of docs/reference/performance.md.
+// Measures the agent beside its peers, and prints the figures of docs/reference/performance.md.
 // Arguments choose benchmarks by name. `dns` runs only when it is named, and prints the table of
 // docs/internals/barrier.md. TRIES sets the number of tries behind each median, and
 // SAVE_SECONDS the time between the Trainer job's own saves.

@@ -1,4 +1,4 @@
-// Real gloo jobs that meet two or three faults drawn from a seed. docs/reference/performance.md runs more.
+// Real gloo jobs that meet two or three faults drawn from a seed. docs/internals/development.md runs more.
 import { expect, test } from "vitest";
 import { needs } from "../support/machine.ts";
 import { judge } from "./chaos/oracle.ts";
