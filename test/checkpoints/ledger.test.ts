@@ -171,6 +171,7 @@ test.for([
   ["folds", 60],
   ["warm_up", 63],
   ["by_numpy", 30],
+  ["by_update", 30],
   ["dump", 30],
   ["gan", 30],
 ])("a healthy script is restarted, and its steps are counted: %s", async ([shape, lastStep]) => {
@@ -178,4 +179,11 @@ test.for([
   const args = [...FLAGS, fixture("checkpoints/shapes.py"), shape];
   const { code } = await runAgent(args, { cwd, env: launcherEnv("workloads") });
   expect([code, reportOf(cwd, 0, 1).lastStep]).toEqual([0, lastStep]);
+});
+
+test("a copy of the weights from one model to another is no resume", async () => {
+  const args = [...FLAGS, fixture("checkpoints/shapes.py"), "with_teacher"];
+  const { code, stderr } = await runAgent(args, { cwd: folder(), env: launcherEnv("workloads") });
+  expect(code).toBe(65);
+  expect(stderr).toMatch(/started from scratch, although \S+last.pt holds step 30/);
 });

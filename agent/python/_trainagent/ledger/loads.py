@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from .saves import path_of
 
@@ -27,15 +28,30 @@ def note(source: object) -> None:
         _has_unused_load = True
 
 
-def note_weights(*_: Any, assign: bool = False, **__: Any) -> None:
+def note_weights(module: Any, state_dict: Any, *_: Any, assign: bool = False, **__: Any) -> None:
     """Weights that follow no load were read in a way that is not seen, as by NumPy.
 
     from_pretrained assigns them one by one.
     """
     global _has_unused_load
+    if not is_noting or _is_of_live_model(state_dict):
+        return
     if not _has_unused_load and not assign:
         note(None)
     _has_unused_load = False
+
+
+def _is_of_live_model(weights: Any) -> bool:
+    """As in teacher.load_state_dict(student.state_dict()), which loads nothing.
+
+    The tensor and the storage's Python object hold its memory. A third holder is the model.
+    """
+    try:
+        holders = sys.modules["torch"]._C._storage_Use_Count
+        storages = (each.untyped_storage() for each in weights.values())
+        return hasattr(weights, "_metadata") and all(holders(each._cdata) > 2 for each in storages)
+    except Exception:
+        return False
 
 
 def loaded_among(checkpoints: list[dict[str, Any]]) -> dict[str, Any] | None:
