@@ -9,6 +9,7 @@ const MAX_RANGES_LENGTH = 400;
 const LOOKUP_MS = 2000;
 
 export const NO_RECORD = "no DNS record";
+export const WRONG_TOKEN = "its token is not this job's";
 
 export function describeLookupFailure(error: unknown): string {
   return `${NO_RECORD} (the look-up failed with ${errorCode(error)})`;
@@ -17,12 +18,17 @@ export function describeLookupFailure(error: unknown): string {
 /** What node 0 knows of the nodes that are not there. */
 export class MissingNodes {
   private readonly inDns = new Map<number, string>();
+  private readonly withWrongToken = new Set<number>();
 
   constructor(
     private readonly nodeCount: number,
     private readonly hosts: readonly string[] | undefined,
     private readonly left: ReadonlySet<number>,
   ) {}
+
+  noteWrongToken(rank: number): void {
+    if (rank < this.nodeCount) this.withWrongToken.add(rank);
+  }
 
   async askDns(missing: readonly number[]): Promise<void> {
     const ask = async (rank: number): Promise<void> => {
@@ -41,13 +47,18 @@ export class MissingNodes {
   describe(missing: readonly number[]): string {
     const details = missing.slice(0, MAX_DETAILS).map((rank) => {
       const host = this.hosts?.[rank];
-      const known = this.left.has(rank) ? "was here, and left" : this.inDns.get(rank);
-      return `\n  node ${rank}${host ? ` (${host})` : ""}: ${known ?? "its agent has not connected"}`;
+      return `\n  node ${rank}${host ? ` (${host})` : ""}: ${this.whyMissing(rank)}`;
     });
     const ranges = formatRanges(missing);
     const ranks = ranges.length > MAX_RANGES_LENGTH ? `${missing[0]} and others` : ranges;
     const here = `${this.nodeCount - missing.length} of ${this.nodeCount} nodes are here`;
     if (missing.length === 0) return here;
     return `${here}; missing: node${missing.length > 1 ? "s" : ""} ${ranks}${details.join("")}`;
+  }
+
+  private whyMissing(rank: number): string {
+    if (this.left.has(rank)) return "was here, and left";
+    if (this.withWrongToken.has(rank)) return `was turned away, since ${WRONG_TOKEN}`;
+    return this.inDns.get(rank) ?? "its agent has not connected";
   }
 }

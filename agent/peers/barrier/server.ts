@@ -37,7 +37,7 @@ import {
   type BarrierDecision,
   type End,
 } from "./messages.ts";
-import { MissingNodes } from "./missing.ts";
+import { MissingNodes, WRONG_TOKEN } from "./missing.ts";
 import { Roster } from "./roster.ts";
 import { WaitLog } from "./wait-log.ts";
 
@@ -156,8 +156,10 @@ export class BarrierServer {
         expectedPeers: hello.nodeCount,
         read: readHello,
         admit: (peer, link) => this.admit({ ...peer, address: link.address }, link),
-        refused: (peer, address) =>
-          this.warnOnce(`turned away ${whoIs({ ...peer, address })}: its token is not this job's`),
+        refused: (peer, address) => {
+          this.missingNodes.noteWrongToken(peer.nodeRank);
+          this.warnOnce(`turned away ${whoIs({ ...peer, address })}: ${WRONG_TOKEN}`);
+        },
       }).catch((error: unknown) => {
         throw usageError(
           `cannot listen on port ${masterPort}: ${reasonOf(error)}`,

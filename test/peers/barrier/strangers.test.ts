@@ -68,6 +68,16 @@ test("with a token, nobody without it can end the wait or join", async () => {
   expect(master.output()).toMatch(/^trained \[\]$/m);
 });
 
+test("a barrier that gives up names the node whose token is wrong", async () => {
+  const { node } = await loopbackJob(2);
+  const stranger = node(1, TRAIN, { env: { TRAINAGENT_TOKEN: "wrong" } });
+  await stranger.printed("waiting");
+  const master = node(0, ["--barrier-timeout=3", ...TRAIN], WITH_TOKEN);
+  await master.printed("gave up after");
+  await exitCodes([master]);
+  expect(master.output()).toMatch(/gave up after[^]*node 1.*: was turned away, since its token/);
+});
+
 test("the token never crosses the network, and a recorded greeting is no use", async () => {
   const [{ node, port }, tap] = [await loopbackJob(3), await loopbackJob(3)];
   let greeting;
