@@ -118,7 +118,7 @@ export async function interceptedLaunch(): Promise<Row[]> {
   const figures = {
     agent: ms(own),
     peer: `typed right: ${ms(typed)}`,
-    result: `+${ms(own - typed)}`,
+    result: `${own < typed ? "-" : "+"}${ms(Math.abs(own - typed))}`,
   };
   return [{ measure, ...figures, target: "≤ +200 ms", holds: own - typed <= 200 }];
 }

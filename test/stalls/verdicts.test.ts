@@ -221,6 +221,11 @@ test.for([
     "has passed all_reduce #57 of size [2], and waits in barrier #58 at train.py:1; they have entered different collectives",
   ],
   [
+    "a barrier, while another thread's collective is pending",
+    [recorded(0, "all_gather", "[4]", { call: "barrier" }), recorded(1, "barrier", "")],
+    "all_gather #57 of size [4] at train.py:0; rank 1 (node 0) waits in barrier #57 at train.py:1; they have entered different collectives",
+  ],
+  [
     "one collective, beyond which a device's host has run ahead",
     [recorded(0, "all_reduce", "[4]"), recorded(1, "all_reduce", "[4]", { groups: [["0", 60]] })],
     "all_reduce #57 at train.py:1; all have entered it, so the fault is in a device or the network",
