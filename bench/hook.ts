@@ -5,7 +5,7 @@ import { openSync, readdirSync, readFileSync, writeFileSync, writeSync } from "n
 import path from "node:path";
 import { pause } from "../agent/base/waiting.ts";
 import { AGENT, agents, freePort, killAll, Run, scratch, startAll, WORKER } from "./processes.ts";
-import { atMost, inTurns, median, under, type Row } from "./table.ts";
+import { atMost, inTurns, median, signed, under, type Row } from "./table.ts";
 
 const STEPS = path.resolve("bench/hook/steps.py");
 const BATCHES = 200;
@@ -128,7 +128,7 @@ export async function hookStart(): Promise<Row[]> {
     measure,
     agent: `${own.toFixed(1)} ${unit}`,
     peer: `${PEER}: ${theirs.toFixed(1)} ${unit}`,
-    result: `+${(own - theirs).toFixed(1)} ${unit}`,
+    result: signed(own - theirs, (each) => `${each.toFixed(1)} ${unit}`),
     target: `< +${limit} ${unit}`,
     holds: own - theirs < limit,
   });

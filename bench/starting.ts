@@ -11,7 +11,7 @@ import {
   WORKER,
 } from "./processes.ts";
 import type { StartNode } from "./processes.ts";
-import { atMost, inTurns, ms, under, type Row } from "./table.ts";
+import { atMost, inTurns, ms, signed, under, type Row } from "./table.ts";
 
 /** Longer than any back-off takes to reach its slowest. */
 const LONG_WAIT_MS = 12_000;
@@ -118,7 +118,7 @@ export async function interceptedLaunch(): Promise<Row[]> {
   const figures = {
     agent: ms(own),
     peer: `typed right: ${ms(typed)}`,
-    result: `${own < typed ? "-" : "+"}${ms(Math.abs(own - typed))}`,
+    result: signed(own - typed),
   };
   return [{ measure, ...figures, target: "≤ +200 ms", holds: own - typed <= 200 }];
 }

@@ -27,6 +27,9 @@ export async function inTurns(
 export const ms = (value: number): string =>
   value < 1000 ? `${value.toFixed(0)} ms` : `${(value / 1000).toFixed(2)} s`;
 
+export const signed = (difference: number, show = ms): string =>
+  `${difference < 0 ? "-" : "+"}${show(Math.abs(difference))}`;
+
 export function atMost(
   measure: string,
   [own = NaN, theirs = NaN]: readonly number[],
