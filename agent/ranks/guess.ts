@@ -89,13 +89,14 @@ export function findWorkers(tree: readonly Process[]): Process[] {
 /** The launchers and their workers that are new. Only a script can start one beside the known ones. */
 export function guessRoles(
   tree: readonly Process[],
-  roleOf: (each: Process) => Member["role"],
+  memberOf: (each: Process) => Member | undefined,
   isScript: boolean,
 ): [Process, "launcher" | "worker", rank: number | null][] {
   const found: ReturnType<typeof guessRoles> = [];
   const search = (each: Process): void => {
-    const role = roleOf(each);
-    if (role === "worker") return;
+    const { role, isTold } = memberOf(each) ?? {};
+    // Any other child of a launcher that has named its workers is an orphan of one of them.
+    if (role === "worker" || (role === "launcher" && isTold)) return;
     if (!each.isFork && role !== "launcher") {
       if (isLauncherProcess(each)) found.push([each, "launcher", null]);
       else if (isLaunchedWorker(each)) return void found.push([each, "worker", rankOf(each)]);
@@ -103,7 +104,7 @@ export function guessRoles(
     each.children.forEach(search);
   };
   for (const root of rootsOf(tree))
-    if (roleOf(root) ?? (isScript && !isSideJob(root))) search(root);
+    if (memberOf(root)?.role ?? (isScript && !isSideJob(root))) search(root);
   return found;
 }
 

@@ -20,7 +20,10 @@ export interface Member {
   role?: "command" | "launcher" | "worker";
   /** Null for a process that does not train, such as a launcher or a data loader. */
   rank: number | null;
-  /** True if the rank comes from the process or from whoever started it, and not from /proc. */
+  /**
+   * True if the rank comes from the process or from whoever started it, and not from /proc.
+   * For a launcher, true if it has named its workers.
+   */
   isTold?: boolean;
   /** Absent until a scan has found it. */
   process?: Process;

@@ -120,7 +120,7 @@ export class RankTable extends EventEmitter<Events> {
 
   /** Takes the word of a script's `trainagent` line, which stands in for a launcher. */
   noteLaunch(pid: number, workers: readonly { pid: number; rank: number }[]): void {
-    this.noteStart(pid, "launcher");
+    this.noteStart(pid, "launcher", { isTold: true });
     const members = workers.map(({ pid, rank }) =>
       this.noteStart(pid, "worker", { rank, isTold: true }),
     );
@@ -174,7 +174,7 @@ export class RankTable extends EventEmitter<Events> {
     const tree = this.processes.read({ allowStale: true });
     this.noteEnds();
     const isScript = this.having("command").length > 0;
-    for (const [each, role, rank] of guessRoles(tree, ({ pid }) => this.get(pid)?.role, isScript)) {
+    for (const [each, role, rank] of guessRoles(tree, ({ pid }) => this.get(pid), isScript)) {
       const member = this.memberFor(each.pid, each);
       if (!member.isTold) member.rank = rank;
       this.assignRole(member, role);

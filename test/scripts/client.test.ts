@@ -133,6 +133,21 @@ describe("a line ends only after what it has left running", () => {
     const { code, stderr } = await runAgent(["bash", "-c", script], { cwd });
     expect([code, stderr]).toEqual([1, expect.stringMatching(/first cause[^]*bad sample/)]);
   });
+
+  test("and never taken for a worker, however long it takes to stop", async () => {
+    const cwd = folder({
+      "x.py": [
+        "import signal, subprocess",
+        "signal.signal(signal.SIGTERM, signal.SIG_IGN)",
+        "subprocess.Popen(['sleep', '600'])",
+        "raise ValueError('bad sample')",
+      ].join("\n"),
+    });
+    const script = `set -e; "${AGENT}" --grace 1s x.py 2>/dev/null; :`;
+    const { code, stderr } = await runAgent(sh(script), { cwd });
+    const cause = /first cause: .*rank 0 exited with code 1[^]*bad sample/;
+    expect([code, stderr]).toEqual([1, expect.stringMatching(cause)]);
+  });
 });
 
 test.for([
