@@ -32,11 +32,19 @@ test.for([
     const heard = [];
     for (const word of scripts[node].split(" ").filter(Boolean)) {
       if (Number(word)) await new Promise((wake) => setTimeout(wake, 1000 * word));
-      else heard.push(await agreement.agree(word));
+      else heard.push((await agreement.agree({ state: word, passedStep: 0 })).state);
     }
     agreement.leave();
     return heard.join(" ");
   });
   await vi.runAllTimersAsync();
   expect(await Promise.all(results)).toEqual(expected);
+});
+
+test("every node learns the highest step that a rank has passed", async () => {
+  const results = channelsOf(3).map((channel, node) =>
+    new SaveAgreement(channel).agree({ state: "paused", passedStep: [4, 5, 0][node] }),
+  );
+  await vi.runAllTimersAsync();
+  expect((await Promise.all(results)).map(({ passedStep }) => passedStep)).toEqual([5, 5, 5]);
 });

@@ -43,6 +43,17 @@ test.for(SEEDS)("no checkpoint is torn, with seed %i", async (seed, context) => 
   }
 });
 
+test("a rank does not stay paused at a step that another has passed", async (context) => {
+  needs(context, "pytorch");
+  const { nodes, cwd } = await hookedJob([fixture("stop/late_rank.py")]);
+  await nodes[1].printed("^made 3$");
+  nodes[1].signal("SIGTERM");
+
+  expect(await exitCodes(nodes)).toEqual([202, 143]);
+  for (const step of fs.readdirSync(`${cwd}/out`))
+    expect(fs.readdirSync(`${cwd}/out/${step}`), step).toEqual(["0.pt", "1.pt"]);
+});
+
 /** Evicts one worker once it has begun to save. */
 async function evicted(launchers, script, ...args) {
   const cwd = folder();

@@ -197,7 +197,7 @@ class Reporter:
             return connection.respond(request["id"], self._sampler.report(now))
         self._answer_seconds = STOP_ANSWER_SECONDS
         pause.allow(request["params"])
-        connection.respond(request["id"], None)
+        connection.respond(request["id"], pause.passed_step)
 
     def _helper_may_connect(self) -> bool:
         self._sampler.look(monotonic())

@@ -1,7 +1,9 @@
 // The rounds in which the nodes agree that no rank of the job is in a save.
 import * as v from "valibot";
+import { greatest } from "../../base/lists.ts";
 import { deferred, pause } from "../../base/waiting.ts";
 import type { Channel, JobAnswer, Query } from "../../peers/gather.ts";
+import { count } from "../../rpc/schemas.ts";
 
 /**
  * In the order in which they prevail in a job. `clear` is in no save, but could still begin one.
@@ -10,31 +12,43 @@ import type { Channel, JobAnswer, Query } from "../../peers/gather.ts";
 const SAVE_STATES = ["paused", "clear", "writing", "blocked"] as const;
 export type SaveState = (typeof SAVE_STATES)[number];
 
-export const prevailing = (states: readonly SaveState[]): SaveState =>
-  SAVE_STATES.findLast((each) => states.includes(each)) ?? "paused";
+/** What a worker, a node or the whole job says in one round. */
+const round = v.object({
+  state: v.picklist(SAVE_STATES),
+  /** The highest step that a rank has passed without pausing there, or 0. */
+  passedStep: count,
+});
+export type Round = v.InferOutput<typeof round>;
+
+export const prevailing = (rounds: readonly Round[]): Round => ({
+  state: SAVE_STATES.findLast((each) => rounds.some(({ state }) => state === each)) ?? "paused",
+  passedStep: greatest(rounds.map(({ passedStep }) => passedStep)),
+});
+
+const NO_WORKERS = prevailing([]);
 
 /** A node answers only while it waits for the job's answer itself, so all are in the same round. */
-const SAVE_STATE: Query<null, SaveState, SaveState> = {
+const SAVE_STATE: Query<null, Round, Round> = {
   name: "save-state",
   params: v.null(),
-  result: v.picklist(SAVE_STATES),
-  whole: v.picklist(SAVE_STATES),
+  result: round,
+  whole: round,
   merge: prevailing,
   timeoutMs: 3000,
   needsLink: true,
 };
 
 export class SaveAgreement {
-  private own = deferred<SaveState>();
+  private own = deferred<Round>();
   private hasLeft = false;
-  private readonly askAll: (params: null) => Promise<JobAnswer<SaveState>>;
+  private readonly askAll: (params: null) => Promise<JobAnswer<Round>>;
 
   constructor(channel: Pick<Channel, "answer">) {
-    this.askAll = channel.answer(SAVE_STATE, () => (this.hasLeft ? "paused" : this.own.promise));
+    this.askAll = channel.answer(SAVE_STATE, () => (this.hasLeft ? NO_WORKERS : this.own.promise));
   }
 
   /** Gives the job's state. This node's own counts even if it came too late for the round. */
-  async agree(own: SaveState): Promise<SaveState> {
+  async agree(own: Round): Promise<Round> {
     // Node 0 must send the last round's result before it begins the next.
     await pause(0);
     const job = this.askAll(null);
@@ -47,6 +61,6 @@ export class SaveAgreement {
   /** This node has no worker left to hold. */
   leave(): void {
     this.hasLeft = true;
-    this.own.resolve("paused");
+    this.own.resolve(NO_WORKERS);
   }
 }

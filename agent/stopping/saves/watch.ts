@@ -14,7 +14,7 @@ import {
 import type { RankTable } from "../../ranks/table.ts";
 import type { Freezer } from "../freezer.ts";
 import { summarizeStop, type StopSummary } from "../summary.ts";
-import { prevailing, type SaveAgreement, type SaveState } from "./agreement.ts";
+import { prevailing, type Round, type SaveAgreement, type SaveState } from "./agreement.ts";
 import { StoppingWorker } from "./worker.ts";
 import { Writes } from "./writes.ts";
 
@@ -64,12 +64,14 @@ export class SaveWatch {
     while (job !== "paused" && isInTime() && this.living().length > 0) {
       await this.look();
       if (this.agreement) for (const each of this.living()) each.offerPause();
-      if (job === "clear" && this.state() === "clear") {
+      if (job === "clear" && this.round().state === "clear") {
         await Promise.all(this.living().map((each) => each.pause()));
         await this.look();
       }
-      const own = this.state();
-      job = (await this.agreement?.agree(own)) ?? own;
+      const own = this.round();
+      const agreed = (await this.agreement?.agree(own)) ?? own;
+      job = agreed.state;
+      for (const each of this.living()) each.jobPassedStep = agreed.passedStep;
       if (job === "paused" || job === "clear") continue;
       for (const each of this.living()) each.resumeFor(job);
       await pause(this.restMs);
@@ -112,8 +114,8 @@ export class SaveWatch {
     return this.isOver ? [] : this.workers.filter(({ process }) => process.isAlive());
   }
 
-  private state(): SaveState {
-    return prevailing(this.living().map(({ state }) => state));
+  private round(): Round {
+    return prevailing(this.living());
   }
 
   /** It sees all that a paused worker has told. */

@@ -6,6 +6,7 @@ import type { Process } from "../../os/process-table.ts";
 import type { Member } from "../../ranks/member.ts";
 import type { Trainer } from "../../ranks/table.ts";
 import type { Method } from "../../rpc/requests.ts";
+import { count } from "../../rpc/schemas.ts";
 import { SampledProcess } from "../../stalls/sampled-process.ts";
 import { isWaiting } from "../../stalls/standstill.ts";
 import { nameWait } from "../../stalls/wording.ts";
@@ -14,11 +15,11 @@ import { lastErrorLine, type WorkerOutcome } from "../summary.ts";
 import type { SaveState } from "./agreement.ts";
 import type { Writes } from "./writes.ts";
 
-/** Gives or takes back a worker's leave to stop itself at a step. The hook's pause.py does that. */
-const WORKER_PAUSE: Method<boolean, null> = {
+/** Gives or takes back a worker's leave to stop itself at a step, and learns which it has passed. */
+const WORKER_PAUSE: Method<boolean, number> = {
   name: "worker-pause",
   params: v.boolean(),
-  result: v.null(),
+  result: count,
   timeoutMs: 3_600_000,
 };
 
@@ -38,6 +39,9 @@ export interface Patience {
 
 export class StoppingWorker {
   state: SaveState = "clear";
+  /** The latest step at which it did not pause, and the highest of all ranks. */
+  passedStep = 0;
+  jobPassedStep = 0;
   readonly hasHandler: boolean;
   /** True while its signal is held back, and only then may it be paused. */
   isHeld = false;
@@ -47,6 +51,8 @@ export class StoppingWorker {
 
   private readonly startedAt = Date.now();
   private lookedAt = this.startedAt;
+  /** When it set out for the step at which it is to pause. */
+  private setOutAt = this.startedAt;
   private gapsMs = 0;
   private isAsking = false;
   private isFrozen = false;
@@ -77,9 +83,10 @@ export class StoppingWorker {
     if (!this.mayBePaused || !endpoint || step === undefined || this.isAsking) return;
     this.freezer.guard([this.process]);
     this.isAsking = true;
-    void endpoint
-      .request(WORKER_PAUSE, !this.writes.isUntold(Date.now()))
-      .then(() => (this.isAsking = false));
+    void endpoint.request(WORKER_PAUSE, !this.writes.isUntold(Date.now())).then((passedStep) => {
+      this.passedStep = passedStep ?? this.passedStep;
+      this.isAsking = false;
+    });
   }
 
   /** What it has told before its pause must be read between this and the next look. */
@@ -103,6 +110,7 @@ export class StoppingWorker {
 
     if (isOpen || (isInGap && this.gapsMs < this.patience.gapsMs))
       this.state = now - this.writes.changedAt < BLOCKED_MS ? "writing" : "blocked";
+    else if (this.isBehind) this.state = "writing";
     else if (!this.mayBePaused || this.isFrozen || this.pausedAt) this.state = "paused";
     else this.state = this.mayReachStep(now) ? "writing" : "clear";
   }
@@ -117,15 +125,15 @@ export class StoppingWorker {
   }
 
   /**
-   * One that has paused itself after its save stays so, or it might begin the next before the others
-   * have ended this one. A pause that no look has seen yet is left to the next.
+   * One that has paused itself stays so, or it might begin the next save before the others have
+   * ended this one. A pause that no look has seen yet is left to the next.
    */
   resumeFor(job: SaveState): void {
     const { pausedAt, isFrozen } = this;
     if (pausedAt === undefined && !isFrozen) return;
-    const hasDoneItsPart = !isFrozen && this.state === "paused" && this.writes.changedAt > 0;
     const mayBeAwaited = job === "blocked" && Date.now() - (pausedAt ?? 0) >= BLOCKED_MS;
-    if (hasDoneItsPart && !mayBeAwaited) return;
+    if (!isFrozen && this.state === "paused" && !mayBeAwaited) return;
+    if (!isFrozen) this.setOutAt = Date.now();
     this.freezer.thaw([this.process]);
     [this.isFrozen, this.pausedAt] = [false, undefined];
   }
@@ -168,9 +176,14 @@ export class StoppingWorker {
     return this.isHeld && !this.hasHandler;
   }
 
+  /** A rank that has gone on from this one's step may be in a save that it has not told of yet. */
+  private get isBehind(): boolean {
+    return this.pausedAt !== undefined && this.member.step === this.jobPassedStep;
+  }
+
   private mayReachStep(now: number): boolean {
     const { step, raised, scriptEnd } = this.member;
     const trains = step !== undefined && !raised && !scriptEnd;
-    return trains && now - this.startedAt < this.patience.stepMs;
+    return trains && now - this.setOutAt < this.patience.stepMs;
   }
 }

@@ -155,8 +155,12 @@ def note_step() -> None:
     """Training goes on, so this thread has written all of its checkpoint."""
     if _unsettled:
         settle(has_stepped=True)
-    if pause.is_allowed() and not _open:
+    if _open:
+        return
+    if pause.is_allowed():
+        progress.tell()
         pause.now()
+    pause.passed_step = _latest_step() or 0
 
 
 def settle(has_stepped: bool = False) -> None:
