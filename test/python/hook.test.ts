@@ -187,17 +187,14 @@ test("top shows the devices' use and memory, and redraws itself on a terminal", 
   const job = startAgent(["--skip-check=all", "--launcher", "direct", "train.py"], { cwd, env });
   await untilItShows(job, "top", /DEVICE +MEMORY +PLACE\n0 .* 0% +25% +train.py:2\n1 .* 97% +25% /);
   const live = start(["script", "-qec", `exec ${AGENT} top`, "/dev/null"], {
-    env: variablesOf(job),
+    env: job.env,
   });
   await live.printed("\\x1b\\[Htraining", 2);
   live.child.stdin.write("\x03");
   expect((await live.done).code).toBe(0);
 });
 
-/** Among the agents of this machine, a command asks the one whose variables it has. */
-const variablesOf = ({ scratch }) => ({ HOME: scratch, TMPDIR: scratch });
-
 async function untilItShows(job, command, pattern) {
-  const ask = async () => (await runAgent([command], { env: variablesOf(job) })).stdout;
+  const ask = async () => (await runAgent([command], { env: job.env })).stdout;
   await expect.poll(ask, { timeout: 120_000 }).toMatch(pattern);
 }

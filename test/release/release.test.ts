@@ -98,7 +98,7 @@ test("the keys of status and of a log line, and the metrics", async (context) =>
     "time level source message nodeRank attempt",
   );
   expectKeys(
-    await json(["status", "--json"], { env: { RANK: 0, HOSTNAME: "box-0" } }),
+    await json(["status", "--json"], { env: first.env }),
     `pid phase nodeRank nodeCount attempt maxRestarts uptimeSeconds peers waitingFor lastCause
     secondsSinceOutput secondsSinceJobOutput stall longWait slowRanks ranks step totalSteps secondsPerStep
     secondsLeft checkpoint`,
