@@ -12,8 +12,11 @@ const GROUPS = [
   "fork1 os faulthandler",
 ];
 
-/** It counts the new objects of all threads, so it fails now and then beside any other thread. */
-const COUNTS_ALL_THREADS = "test.test_gc.GCTests.test_get_count";
+/** They compare two counts of all threads' objects, and the hook's thread may run between them. */
+const COUNT_ALL_THREADS = [
+  "test.test_gc.GCTests.test_get_count",
+  "test.test_gc.GCTests.test_get_objects_arguments",
+];
 
 async function run(modules, flag, more) {
   const cwd = folder();
@@ -43,7 +46,8 @@ test(
     for (const [hooked, plain] of await Promise.all(pairs)) {
       expect([hooked.hasHook, plain.hasHook]).toEqual([true, false]);
       expect(Object.values(plain.outcomes)).toContain("passed");
-      for (const { outcomes } of [hooked, plain]) outcomes[COUNTS_ALL_THREADS] = undefined;
+      for (const { outcomes } of [hooked, plain])
+        for (const name of COUNT_ALL_THREADS) outcomes[name] = undefined;
       expect(hooked.outcomes, hooked.stderr + plain.stderr).toEqual(plain.outcomes);
     }
   },
