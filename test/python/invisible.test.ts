@@ -43,6 +43,12 @@ work()
 turns(15, work)
 print(len(threads), settings)`,
 
+  "counts its garbage": `import ctypes, gc
+gc.collect()
+gc.disable()
+turns(60, lambda: time.sleep(0.05))
+print(gc.collect())`,
+
   "patches builtins and libraries": `import _thread, builtins, json
 threads = {_thread.get_ident()}
 def patch(module, name):

@@ -14,6 +14,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+NAMES = ("Py_AddPendingCall", "PySet_Clear", "Py_IncRef")
+# Each refers to itself, so one that was dropped would count as the script's garbage.
+_functions: list[Any] = []
+
 
 class Pulse:
     def __init__(self) -> None:
@@ -40,9 +44,8 @@ class Pulse:
     def _bind(self) -> tuple[Any, ...]:
         ctypes = sys.modules["ctypes"]
         api, question = ctypes.pythonapi, ctypes.py_object(self._question)
-        add_pending_call, clear, keep = (
-            api._FuncPtr((name, api)) for name in ("Py_AddPendingCall", "PySet_Clear", "Py_IncRef")
-        )
+        _functions[:] = _functions or [api._FuncPtr((name, api)) for name in NAMES]
+        add_pending_call, clear, keep = _functions
         # A pending call owns no reference, and may outlast this object, as it does in a fork.
         keep(question)
         return add_pending_call, clear, question
