@@ -43,11 +43,14 @@ work()
 turns(15, work)
 print(len(threads), settings)`,
 
-  "counts its garbage": `import ctypes, gc
+  "counts its garbage": `import ctypes, gc, threading
 gc.collect()
 gc.disable()
 turns(60, lambda: time.sleep(0.05))
 print(gc.collect())`,
+
+  "waits in an exit handler": `import atexit, ctypes, threading
+atexit.register(turns, 60, lambda: time.sleep(0.05))`,
 
   "patches builtins and libraries": `import _thread, builtins, json
 threads = {_thread.get_ident()}

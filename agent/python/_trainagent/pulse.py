@@ -9,6 +9,7 @@ from __future__ import annotations
 import sys
 
 from .native import __builtins__ as __builtins__
+from .stack import is_exiting
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,6 +29,9 @@ class Pulse:
         """False if there is no way to ask. The script must have ctypes, as PyTorch does."""
         if self.is_unanswered():
             return True
+        # Python 3.8 prints an error if it is asked while it exits, which only `threading` tells.
+        if sys.version_info < (3, 9) and ("threading" not in sys.modules or is_exiting()):
+            return False
         try:
             add_pending_call, *arguments = self._call = self._call or self._bind()
             self._question.add(None)
