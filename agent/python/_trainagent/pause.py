@@ -9,7 +9,7 @@ from .native import get_ident, monotonic
 LEAVE_SECONDS = 5
 
 _leave_until = 0.0
-# The latest step at which it could have paused, and went on. A save may begin right after it.
+# The latest step from which it has gone on. A save may begin right after it.
 passed_step = 0
 
 

@@ -33,7 +33,7 @@ const ORDERLY = [0, -15, 143, -2, 130];
 export interface Patience {
   /** How long a worker that trains may take to reach a step, where it is surely in no save. */
   stepMs: number;
-  /** How long all gaps between files may take together, so that a stream of files ends too. */
+  /** How long all gaps between files may take together, and catching up, so that a stream ends too. */
   gapsMs: number;
 }
 
@@ -110,7 +110,7 @@ export class StoppingWorker {
 
     if (isOpen || (isInGap && this.gapsMs < this.patience.gapsMs))
       this.state = now - this.writes.changedAt < BLOCKED_MS ? "writing" : "blocked";
-    else if (this.isBehind) this.state = "writing";
+    else if (this.isBehind(now)) this.state = "writing";
     else if (!this.mayBePaused || this.isFrozen || this.pausedAt) this.state = "paused";
     else this.state = this.mayReachStep(now) ? "writing" : "clear";
   }
@@ -177,8 +177,10 @@ export class StoppingWorker {
   }
 
   /** A rank that has gone on from this one's step may be in a save that it has not told of yet. */
-  private get isBehind(): boolean {
-    return this.pausedAt !== undefined && this.member.step === this.jobPassedStep;
+  private isBehind(now: number): boolean {
+    const { step } = this.member;
+    const isPassed = step === this.jobPassedStep && step > this.passedStep;
+    return this.pausedAt !== undefined && isPassed && now - this.startedAt < this.patience.gapsMs;
   }
 
   private mayReachStep(now: number): boolean {

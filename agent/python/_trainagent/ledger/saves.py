@@ -155,9 +155,7 @@ def note_step() -> None:
     """Training goes on, so this thread has written all of its checkpoint."""
     if _unsettled:
         settle(has_stepped=True)
-    if _open:
-        return
-    if pause.is_allowed():
+    if pause.is_allowed() and not _open:
         progress.tell()
         pause.now()
     pause.passed_step = _latest_step() or 0
