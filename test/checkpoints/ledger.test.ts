@@ -97,8 +97,9 @@ test("without --log-dir the ledger outlives node 0, and --skip-check lets a scri
 });
 
 test("a torn checkpoint is renamed, also after its pod was killed, and the weights are right", async () => {
-  const holdsUntilStored =
-    "import time\nwhile '\"open\"' not in Path('logs/ledger-node-0.json').read_text(): time.sleep(0.01)\n";
+  const holdsUntilStored = `import time
+while '"step":30,"state":"open"' not in Path("logs/ledger-node-0.json").read_text(): time.sleep(0.01)
+`;
   const cwd = folder({ "fault-0-save-20": KILL, "fault-0-save-30": holdsUntilStored + KILL_POD });
   const args = [...FLAGS, "--auto-resume", "--peer-timeout=10s", ...RESUMES];
   const node = await jobIn(cwd);
