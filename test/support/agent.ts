@@ -16,8 +16,14 @@ const isAnyWorking = () => [...started].some(({ pid }) => isTreeWorking(pid));
 /** A process in a clean environment. It and its descendants do not outlive the test. */
 export function start([program, ...args], { env = {}, cwd = folder() } = {}) {
   const scratch = folder();
-  const own = { PATH: SYSTEM_PATH, HOME: scratch, TMPDIR: scratch, TRAINAGENT_ACCELERATOR: "cpu" };
-  const child = spawn(program, args, { cwd, env: { ...own, ...env } });
+  const wholeEnv = {
+    PATH: SYSTEM_PATH,
+    HOME: scratch,
+    TMPDIR: scratch,
+    TRAINAGENT_ACCELERATOR: "cpu",
+    ...env,
+  };
+  const child = spawn(program, args, { cwd, env: wholeEnv });
   started.add(child);
   child.once("exit", () => started.delete(child));
   const awaited = new Set();
@@ -48,7 +54,7 @@ export function start([program, ...args], { env = {}, cwd = folder() } = {}) {
     cwd,
     scratch,
     /** Among the agents of all tests, `status` and its kin ask the one whose variables they have. */
-    env: { ...own, ...env },
+    env: wholeEnv,
     done,
     output: () => text("stdout") + text("stderr"),
     signal: (name) => child.kill(name),
