@@ -15,7 +15,7 @@ export type SaveState = (typeof SAVE_STATES)[number];
 /** What a worker, a node or the whole job says in one round. */
 const round = v.object({
   state: v.picklist(SAVE_STATES),
-  /** The highest step that a rank has passed without pausing there, or 0. */
+  /** The highest step from which a rank has gone on, or 0. */
   passedStep: count,
 });
 export type Round = v.InferOutput<typeof round>;

@@ -39,7 +39,7 @@ export interface Patience {
 
 export class StoppingWorker {
   state: SaveState = "clear";
-  /** The latest step at which it did not pause, and the highest of all ranks. */
+  /** The latest step from which it has gone on, and the highest of all ranks. */
   passedStep = 0;
   jobPassedStep = 0;
   readonly hasHandler: boolean;
