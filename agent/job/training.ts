@@ -211,6 +211,8 @@ export class Training {
     const { inquest, streams, ranks, options } = this;
     const { descendants, signals } = this.services;
     const { cause, isStoreNeeded } = (this.stopper.signal.reason ?? {}) as StopRequest;
+    const mayStep = signals.stop.aborted || cause?.kind === "stopped";
+    const saves = new SaveWatch(descendants, ranks, options.attempt?.agreement, mayStep);
     this.closer.abort();
     inquest.close();
     const failed = ranks.having("worker").filter(({ end }) => end?.status);
@@ -218,8 +220,6 @@ export class Training {
     await options.attempt?.beforeStop(cause);
 
     const graceEnd = performance.now() + options.graceMs;
-    const mayStep = signals.stop.aborted || cause?.kind === "stopped";
-    const saves = new SaveWatch(descendants, ranks, options.attempt?.agreement, mayStep);
     const outputs = streams.channels.map(({ tails }) => ({ tails, from: positionsOf(tails) }));
     await descendants.stop(options.graceMs, {
       ...{ ranks, saves, isStoreNeeded },

@@ -54,6 +54,25 @@ test("a rank does not stay paused at a step that another has passed", async (con
     expect(fs.readdirSync(`${cwd}/out/${step}`), step).toEqual(["0.pt", "1.pt"]);
 });
 
+test.for([
+  [143, "exited", null],
+  [42, "failed", "exit code 42"],
+])(
+  "a rank that ends with %i ahead of its signal has %s",
+  async ([code, outcome, detail], context) => {
+    needs(context, "pytorch");
+    const { nodes, cwd, report } = await hookedJob([fixture("stop/early_rank.py")]);
+    await Promise.all(nodes.map((each) => each.printed("^ready$")));
+    nodes[0].signal("SIGTERM");
+    await nodes[1].printed("stopping: ");
+    fs.writeFileSync(`${cwd}/code`, String(code));
+
+    expect(await exitCodes(nodes)).toEqual([143, 202]);
+    for (const rank of [0, 1])
+      expect(report(rank).stop.workers[1]).toEqual({ rank: 1, outcome, detail });
+  },
+);
+
 /** Evicts one worker once it has begun to save. */
 async function evicted(launchers, script, ...args) {
   const cwd = folder();

@@ -11,6 +11,7 @@ import {
   type Process,
   type ProcessTable,
 } from "../../os/process-table.ts";
+import { holdersAmong } from "../../ranks/member.ts";
 import type { RankTable } from "../../ranks/table.ts";
 import type { Freezer } from "../freezer.ts";
 import { summarizeStop, type StopSummary } from "../summary.ts";
@@ -27,12 +28,13 @@ const READING_TURNS = 3;
 
 export class SaveWatch {
   private workers: StoppingWorker[] = [];
+  private readonly startedAt = { clock: performance.now(), wall: Date.now() };
   private isOver = false;
   private restMs = ROUND_MS;
 
   constructor(
     private readonly descendants: { table: ProcessTable; freezer: Freezer },
-    private readonly ranks: Pick<RankTable, "training" | "get">,
+    private readonly ranks: Pick<RankTable, "training" | "members" | "get">,
     /** Given for the stop of the whole job, which is the only one that asks the hooks. */
     private readonly agreement: Pick<SaveAgreement, "agree" | "leave"> | undefined,
     /** False after a failure or a hang, when no further step will come. */
@@ -103,10 +105,23 @@ export class SaveWatch {
   }
 
   summary(printed: string): StopSummary {
-    const outcomes = this.workers.map((each) => each.outcome(printed));
+    const outcomes = [...this.workers, ...this.endedEarly()].map((each) => each.outcome(printed));
     return summarizeStop(outcomes, {
       unfinishedWrites: outcomes.flatMap(({ unfinished }) => unfinished),
       unconfirmedWrites: outcomes.flatMap(({ unconfirmed }) => unconfirmed),
+    });
+  }
+
+  /** A rank may hear of the stop from its peers, and so save and end before the first look. */
+  private endedEarly(): StoppingWorker[] {
+    const { ranks, descendants, startedAt } = this;
+    const seen = new Set(this.workers.map(({ rank }) => rank));
+    return holdersAmong(this.mayStep ? ranks.members : []).flatMap(([rank, member]) => {
+      const { process, end } = member;
+      if (seen.has(rank) || !process || !end || end.at < startedAt.clock) return [];
+      const writes = new Writes(member, ranks, startedAt.wall);
+      const patience = { gapsMs: 0, stepMs: 0 };
+      return new StoppingWorker({ rank, member, process }, writes, descendants.freezer, patience);
     });
   }
 

@@ -73,7 +73,10 @@ export class StoppingWorker {
     private readonly patience: Patience,
   ) {
     [this.rank, this.member, this.process] = [rank, member, process];
-    this.hasHandler = process.handles("SIGTERM") || process.ignores("SIGTERM");
+    // Of one that has ended, only its status can say so.
+    this.hasHandler = member.end
+      ? member.end.status !== -15
+      : process.handles("SIGTERM") || process.ignores("SIGTERM");
     this.sampled = new SampledProcess(member, Date.now);
   }
 
