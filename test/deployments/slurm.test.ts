@@ -21,7 +21,10 @@ async function startSlurm() {
     execaSync("find", [cgroup, "-depth", "-type", "d", "-delete"], { reject: false });
   });
 
-  const script = read(example("train.py")).replace("\nwhile ", '\nprint("training", flush=True)$&');
+  // A worker awaits its own signal, since one that ends before its node has heard is not listed.
+  const script = read(example("train.py"))
+    .replace("\nwhile ", '\nprint("training", flush=True)$&')
+    .replace("\nos._exit", "\nis_done or told_to_stop.wait()$&");
   const cwd = folder({ "train.py": script });
   const env = {
     ...launcherEnv("torch"),
@@ -56,7 +59,7 @@ async function startSlurm() {
 async function expectSavedAndStopped(job, cwd) {
   const output = await job.output();
   expect(output).toMatch(/^saved step \d+/m);
-  expect(output.match(/ranks 0-1 exited within the grace/g)).toHaveLength(2);
+  expect(output.match(/ranks 0-1 exited within the grace/g) ?? [], output).toHaveLength(2);
   expect(fs.existsSync(`${cwd}/train.pt`)).toBe(true);
   expect(await job.story()).toMatch(/\(2 nodes\) was stopped\. It made 1 attempt/);
   return output;
