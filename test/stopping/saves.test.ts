@@ -11,12 +11,18 @@ const WRITER = fixture("stop/writer.py");
 const CHECKPOINT = "out/checkpoint-6";
 const UNHANDLED = /^ {2}ranks 0-1 had no SIGTERM handler, and died of the signal\n/;
 
-/** A job of two nodes, in which each rank is about to do as its role says. */
-async function jobOf(roles, options = [], { cwd = folder(), isAwaited = true } = {}) {
+/**
+ * A job of two nodes, in which each rank is about to do as its role says. `graces` gives each node
+ * its own, since an evicted node whose grace ends first does not wait for the other's news.
+ */
+async function jobOf(roles, options = [], { cwd = folder(), isAwaited = true, graces } = {}) {
   const { node } = await loopbackJob(2);
   const perNode = roles.length / 2;
   const own = ["--log-dir=logs", `--processes-per-node=${perNode}`, "--launcher=direct"];
-  const nodes = [0, 1].map((rank) => node(rank, [...own, ...options, WRITER, ...roles], { cwd }));
+  const nodes = [0, 1].map((rank) => {
+    const grace = graces ? [`--grace=${graces[rank]}`] : [];
+    return node(rank, [...own, ...options, ...grace, WRITER, ...roles], { cwd });
+  });
   if (isAwaited) await Promise.all(nodes.map((each) => each.printed("^ready", perNode)));
   const both = (values) => {
     expect(values[1]).toEqual(values[0]);
@@ -98,7 +104,7 @@ test.for(AT_LATER_STEP)("%s's asynchronous save ends at a later step", async ([r
 });
 
 test.for(AT_LATER_STEP)("%s's is half written without that step", async ([role, saved]) => {
-  const job = await jobOf([role, "idle"], ["--grace=2s"]);
+  const job = await jobOf([role, "idle"], [], { graces: ["2s", "1h"] });
   await job.evict(1);
   expect(await job.said()).not.toContain("finished the save");
   expect(job.report("stop").unfinishedWrites).toEqual([`${job.cwd}/${saved}`]);
@@ -144,7 +150,7 @@ test.for([[[]], [["--no-worker-hook"]]])("logs are not waited for, with %j", asy
 });
 
 test("every node says who exited, had no handler, failed and was killed", async () => {
-  const job = await jobOf(["two_files", "handles", "idle", "fails"], ["--grace=3s"]);
+  const job = await jobOf(["two_files", "handles", "idle", "fails"], [], { graces: ["3s", "1h"] });
   await job.evict(1);
   const torn = [`${job.cwd}/last.pt`, `${job.cwd}/${CHECKPOINT}/model.bin`];
   expect((await job.said()).split("\n  fix: ")[0].split("\n")).toEqual([
