@@ -84,11 +84,10 @@ export class Attempt {
         handlers: this.handlers,
         agreement: new SaveAgreement(this.channel),
         askSystem: (failure) => askSystem(failure, context, plan),
-        beforeStop: async (cause) => {
+        beforeStop: async (cause, isAskedFor) => {
           this.noteStop();
           // What has failed a check must not save, not even from its handler of SIGTERM.
           if (cause?.kind === "refused") training.killRanks();
-          const isAskedFor = init.signals.stop.aborted || cause?.kind === "stopped";
           await Promise.all([trainers.beforeStop(isAskedFor), this.readLastSteps()]);
         },
       },

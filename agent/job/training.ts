@@ -60,7 +60,7 @@ export interface TrainingOptions extends StartOptions, InquestOptions {
     handlers: Handlers;
     agreement: SaveAgreement;
     /** Comes before the workers' signal. */
-    beforeStop(cause: Cause | undefined): Promise<void>;
+    beforeStop(cause: Cause | undefined, isAskedFor: boolean): Promise<void>;
     askSystem(failure: FailedCause): Promise<FailedCause>;
   };
 }
@@ -211,13 +211,13 @@ export class Training {
     const { inquest, streams, ranks, options } = this;
     const { descendants, signals } = this.services;
     const { cause, isStoreNeeded } = (this.stopper.signal.reason ?? {}) as StopRequest;
-    const mayStep = signals.stop.aborted || cause?.kind === "stopped";
-    const saves = new SaveWatch(descendants, ranks, options.attempt?.agreement, mayStep);
+    const isAskedFor = signals.stop.aborted || cause?.kind === "stopped";
+    const saves = new SaveWatch(descendants, ranks, options.attempt?.agreement, isAskedFor);
     this.closer.abort();
     inquest.close();
     const failed = ranks.having("worker").filter(({ end }) => end?.status);
     const hasWorkerFailed = Boolean(inquest.verdict().failure?.status);
-    await options.attempt?.beforeStop(cause);
+    await options.attempt?.beforeStop(cause, isAskedFor);
 
     const graceEnd = performance.now() + options.graceMs;
     const outputs = streams.channels.map(({ tails }) => ({ tails, from: positionsOf(tails) }));
